@@ -1,0 +1,47 @@
+"""Joint regression from formulas: each outcome has its own predictors, and a unit's errors covary."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jointlm.errors import DataError, FitError, JointlmError, ModelWarning, SpecError
+from jointlm.version import __version__
+
+if TYPE_CHECKING:
+    from jointlm.api import Fit, Model, compile, fit
+    from jointlm.language import Spec, parse
+
+# Loaded on first use, so that commands which need no data never import NumPy or pandas.
+_HOMES = {
+    "Fit": "api",
+    "Model": "api",
+    "Spec": "language",
+    "compile": "api",
+    "fit": "api",
+    "parse": "language",
+}
+
+__all__ = [
+    "DataError",
+    "Fit",
+    "FitError",
+    "JointlmError",
+    "Model",
+    "ModelWarning",
+    "Spec",
+    "SpecError",
+    "__version__",
+    "compile",
+    "fit",
+    "parse",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jointlm' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"jointlm.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,30 @@
+"""What a variable of a formula turned out to be, once the data were seen."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Numeric:
+    """Its values are float64 of shape (n,), or (n, k) for a basis; NaN is missing."""
+
+    suffixes: tuple[str, ...] = ("",)  # what each column adds to the variable's name: "[1]"
+    r_suffixes: tuple[str, ...] = ("",)  # the same in R: "1"
+
+
+@dataclass(frozen=True, slots=True)
+class Contrast:
+    kind: Literal["treatment", "sum", "helmert", "poly", "SAS"] = "treatment"
+    base: str | None = None  # the reference level of treatment contrasts, if not the first
+
+
+@dataclass(frozen=True, slots=True)
+class Categorical:
+    """Its values are integer positions in `levels`; -1 is missing."""
+
+    levels: tuple[str, ...]  # over all rows, in R's order; some may be unused
+    contrast: Contrast = Contrast()
+    logical: bool = False  # as a left side, a weight or a subset, the codes count as 0 and 1
+
+
+Kind = Numeric | Categorical

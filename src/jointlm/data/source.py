@@ -1,0 +1,75 @@
+"""What every kind of data looks like to the layers above: chunks of the needed columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True, slots=True)
+class Coded:
+    """Text, logicals or categories, as positions in `levels`; -1 is missing.
+
+    The levels of `text` are in no order, may be unused, and may differ from chunk to chunk. Those of `category` and
+    `ordered` are in the user's order. Those of `logical` are always FALSE and TRUE.
+    """
+
+    codes: NDArray[np.integer[Any]]
+    levels: tuple[str, ...]
+    kind: Literal["text", "category", "ordered", "logical"]
+
+
+Column = NDArray[np.float64] | Coded  # numbers are NaN where missing; never write to either
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    names: tuple[str, ...]
+    labels: frozenset[str] = frozenset()  # used only to tell rows apart, so dates and text among numbers are fine
+    history: int = 0  # how many earlier rows each chunk needs, for `lag`
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Rows `start` to `start + size`. Each column begins with `history` earlier rows, which are not its own."""
+
+    columns: Mapping[str, Column]
+    start: int
+    size: int
+    history: int = 0
+
+
+class Source(ABC):
+    """A table that can be read many times, always with the same values. A column has one type in all chunks."""
+
+    names: tuple[str, ...]
+
+    @abstractmethod
+    def reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
+        """Summarise each chunk where it lies, and merge neighbours, the earlier on the left, in a fixed order."""
+
+    @abstractmethod
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        """The chunks in order, in this process."""
+
+    @abstractmethod
+    def gather(self, request: Request, purpose: str) -> Chunk:
+        """All rows at once. Where that cannot be, a `DataError` says that `purpose` needs it."""
+
+    @abstractmethod
+    def index(self) -> "pd.Index[Any]":
+        """The data's own row labels."""
+
+    @abstractmethod
+    def where(self, position: int) -> str:
+        """A row as its owner would look for it: `row 7`, `line 9 of trial.csv`."""
+
+    @abstractmethod
+    def frame(self) -> pd.DataFrame:
+        """The whole table, to add columns to."""

@@ -1,0 +1,92 @@
+"""Expressions. Nodes are immutable, know their place in the text, and compare without regard to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from jointlm.errors import Span
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Number(Node):
+    value: float  # never negative: a sign is a Unary
+
+
+@dataclass(frozen=True, slots=True)
+class String(Node):
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Name(Node):
+    """Any name, without its backticks: `age`, `.`, `TRUE`, `np.log`, `splines::bs`."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Star(Node):
+    """The `*` of `*[age]` and `cov(*)`: every outcome."""
+
+
+@dataclass(frozen=True, slots=True)
+class Paren(Node):
+    """Brackets are kept, as in R, because they are part of a column's name."""
+
+    inner: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Unary(Node):
+    op: str  # - + !
+    operand: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Sum(Node):
+    """`a + b - c` as one flat node, so that thousands of terms need no recursion."""
+
+    terms: tuple[Expr, ...]  # two or more
+    signs: tuple[str, ...]  # one for each term; the first is always "+"
+
+
+@dataclass(frozen=True, slots=True)
+class Binary(Node):
+    op: str  # ^ (also for **) : %in% %% %/% * / < <= > >= == != & | ~
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Argument(Node):
+    name: str | None
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Node):
+    function: Name
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Subscript(Node):
+    """`y1[trt[T.drug]]`. The key is raw text, stripped, and without backticks if they enclose all of it."""
+
+    target: Expr
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Equation(Node):
+    """`a = b = c`."""
+
+    sides: tuple[Expr, ...]
+
+
+Expr = Number | String | Name | Star | Paren | Unary | Sum | Binary | Call | Subscript | Equation
