@@ -1,0 +1,17 @@
+"""Tables, files and Dask frames, as chunks of the needed columns."""
+
+from jointlm.data.opening import from_columns, open_source
+from jointlm.data.source import Chunk, Coded, Column, Request, Source, take
+from jointlm.data.threads import single_blas_thread
+
+__all__ = [
+    "Chunk",
+    "Coded",
+    "Column",
+    "Request",
+    "Source",
+    "from_columns",
+    "open_source",
+    "single_blas_thread",
+    "take",
+]

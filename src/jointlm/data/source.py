@@ -28,6 +28,11 @@ class Coded:
 Column = NDArray[np.float64] | Coded  # numbers are NaN where missing; never write to either
 
 
+def take(column: Column, rows: slice | NDArray[np.integer[Any]] | NDArray[np.bool_]) -> Column:
+    """Some rows of a column, with all its levels."""
+    return Coded(column.codes[rows], column.levels, column.kind) if isinstance(column, Coded) else column[rows]
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     names: tuple[str, ...]
@@ -37,7 +42,10 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Rows `start` to `start + size`. Each column begins with `history` earlier rows, which are not its own."""
+    """Rows `start` to `start + size`. Each column begins with `history` earlier rows, which are not its own.
+
+    Near the top of the table `history` is less than was requested: it counts the rows that exist.
+    """
 
     columns: Mapping[str, Column]
     start: int
@@ -49,6 +57,11 @@ class Source(ABC):
     """A table that can be read many times, always with the same values. A column has one type in all chunks."""
 
     names: tuple[str, ...]
+    size: int | None = None  # the number of rows, where that is known without reading them
+
+    @abstractmethod
+    def schema(self, request: Request) -> Chunk:
+        """A chunk of no rows: each column's type and, unless it is `text`, its levels."""
 
     @abstractmethod
     def reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:

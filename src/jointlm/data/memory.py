@@ -1,0 +1,205 @@
+"""Tables that are held in memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointlm.data.columns import to_column
+from jointlm.data.source import Chunk, Coded, Column, Request, S, Source, take
+from jointlm.data.strays import Census
+from jointlm.data.threads import fold
+from jointlm.errors import DataError, nearest
+
+CHUNK_ROWS = 65_536
+_CHUNK_CELLS = 64 * 65_536
+_PANDAS_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+def chunk_rows(request: Request) -> int:
+    return min(CHUNK_ROWS, max(4096, _CHUNK_CELLS // max(1, len(request.names))))
+
+
+def cut(whole: Chunk, request: Request) -> Iterator[Chunk]:
+    """One or more chunks of a longer one. They share its memory."""
+    rows = chunk_rows(request)
+    if whole.size <= rows:
+        yield whole
+        return
+    for offset in range(0, whole.size, rows):
+        first, size = whole.history + offset, min(rows, whole.size - offset)
+        history = min(request.history, first)
+        columns = {name: take(column, slice(first - history, first + size)) for name, column in whole.columns.items()}
+        yield Chunk(columns, whole.start + offset, size, history)
+
+
+class Header:
+    """The names of a table's columns. One that stands twice is an error only when it is used."""
+
+    def __init__(self, names: Iterable[object]) -> None:
+        every = [str(name) for name in names]
+        self._positions = {name: position for position, name in enumerate(every)}
+        self._repeated = Counter(every) - Counter(set(every)) if len(self._positions) < len(every) else ()
+        self.names = tuple(self._positions)
+
+    def position(self, name: str) -> int:
+        if name in self._repeated:
+            raise DataError(f"the data have several columns named {name!r}. Rename or drop all but one.")
+        if name not in self._positions:
+            raise DataError(f"the data have no column {name!r}. {nearest(name, self.names)}".rstrip())
+        return self._positions[name]
+
+
+class InMemory(Source):
+    """Converts each column when it is first needed, and keeps it."""
+
+    def __init__(self, names: Iterable[object]) -> None:
+        self._header = Header(names)
+        self.names = self._header.names
+        self._columns: dict[tuple[str, bool], Column] = {}
+
+    def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
+        """The arrays of these columns, as their library holds them."""
+        raise NotImplementedError
+
+    def _convert(self, values: Any, name: str, label: bool) -> Column:
+        column = to_column(values, name, label)
+        if not label and isinstance(column, Coded) and column.kind == "text":
+            Census.of(column).judge(name, self.where)
+        return column
+
+    def gather(self, request: Request, purpose: str = "") -> Chunk:
+        keys = [(name, name in request.labels) for name in request.names]
+        if new := [key for key in keys if key not in self._columns]:
+            arrays = self._arrays([self._header.position(name) for name, _ in new])
+            for key, values in zip(new, arrays, strict=True):
+                self._columns[key] = self._convert(values, *key)
+        size = len(self.index()) if self.size is None else self.size
+        return Chunk({key[0]: self._columns[key] for key in keys}, 0, size)
+
+    def schema(self, request: Request) -> Chunk:
+        return Chunk({name: take(column, slice(0)) for name, column in self.gather(request).columns.items()}, 0, 0)
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        return cut(self.gather(request), request)
+
+    def reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
+        return fold(self.chunks(request), summarise, merge)
+
+    def index(self) -> "pd.Index[Any]":
+        return pd.RangeIndex(self.size or 0)
+
+    def where(self, position: int) -> str:
+        return f"row {position}"
+
+
+class PandasFrame(InMemory):
+    def __init__(self, frame: pd.DataFrame) -> None:
+        super().__init__(frame.columns.tolist())
+        self._frame, self.size = _snapshot(frame), len(frame)
+
+    def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
+        return [pandas_array(self._frame, position) for position in positions]
+
+    def index(self) -> "pd.Index[Any]":
+        return self._frame.index.copy()
+
+    def where(self, position: int) -> str:
+        label = self._frame.index[position : position + 1].tolist()[0]
+        return f"row {label!r}" if self._frame.index.is_unique else f"row {label!r} (position {position})"
+
+    def frame(self) -> pd.DataFrame:
+        return _snapshot(self._frame)
+
+
+def _snapshot(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.copy(deep=not _PANDAS_COPIES_ON_WRITE)
+
+
+def pandas_array(frame: pd.DataFrame, position: int) -> Any:
+    # The public ways all build a Series, which for ten columns costs a tenth of a small fit.
+    return frame._get_column_array(position)  # type: ignore[operator]
+
+
+class Arrays(InMemory):
+    """A dict of arrays, lists or Series, matched by position."""
+
+    def __init__(self, arrays: Mapping[Any, Any]) -> None:
+        super().__init__(arrays)
+        self._values = [_own_copy(values, name) for name, values in arrays.items()]
+        lengths = {len(values): name for name, values in zip(arrays, self._values, strict=True)}
+        if len(lengths) > 1:
+            shown = ", ".join(f"{name!r} has {length:,} rows" for length, name in lengths.items())
+            raise DataError(f"the columns differ in length: {shown}.")
+        self.size = next(iter(lengths), 0)
+        indexes = [values.index for values in arrays.values() if isinstance(values, pd.Series)]
+        if not all(index.equals(indexes[0]) for index in indexes):
+            raise DataError("the Series in the data have different indexes. Align them first: pd.DataFrame(data).")
+        self._index = indexes[0].copy() if indexes else pd.RangeIndex(self.size)
+
+    def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
+        return [self._values[position] for position in positions]
+
+    def index(self) -> "pd.Index[Any]":
+        return self._index.copy()
+
+    def frame(self) -> pd.DataFrame:
+        columns = {name: pd.Series(self._values[self._header.position(name)], copy=True) for name in self.names}
+        return pd.DataFrame(columns).set_axis(self.index())
+
+
+def _own_copy(values: Any, name: object) -> Any:
+    if type(values) is np.ndarray and values.ndim == 1:
+        return values.astype(values.dtype.newbyteorder("="))
+    if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__") or _depth(values) != 1:
+        raise DataError(f"column {name!r} must be a list or an array of one dimension. Pass a constant through env.")
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
+    if hasattr(values, "to_pandas"):  # Arrow and Polars, whose categories NumPy would lose
+        values = values.to_pandas()
+    return pandas_array(pd.Series(values, copy=True).to_frame(), 0)
+
+
+def _depth(values: Any) -> int:
+    return len(getattr(values, "shape", [None]))
+
+
+class Columns(InMemory):
+    """Columns that need no conversion and no checks."""
+
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        index: "pd.Index[Any] | None" = None,
+        where: Callable[[int], str] | None = None,
+    ) -> None:
+        super().__init__(columns)
+        self._values, self._index, self._where = list(columns.values()), index, where
+        first = next(iter(self._values), ()) if index is None else index
+        self.size = len(first.codes if isinstance(first, Coded) else first)
+
+    def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
+        return [self._values[position] for position in positions]
+
+    def _convert(self, values: Column, name: str, label: bool) -> Column:
+        return values
+
+    def index(self) -> "pd.Index[Any]":
+        return super().index() if self._index is None else self._index
+
+    def where(self, position: int) -> str:
+        return (self._where or super().where)(position)
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(dict(zip(self.names, map(to_pandas, self._values), strict=True)), index=self.index())
+
+
+def to_pandas(column: Column) -> Any:
+    if not isinstance(column, Coded):
+        return column
+    if column.kind == "logical":
+        return pd.arrays.BooleanArray(column.codes == 1, column.codes < 0)
+    values = pd.Categorical.from_codes(column.codes, pd.Index(column.levels), ordered=column.kind == "ordered")
+    return np.asarray(values) if column.kind == "text" else values

@@ -1,0 +1,34 @@
+"""Which source serves which kind of data."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from jointlm.data.arrow import ArrowTable
+from jointlm.data.memory import Arrays, Columns, PandasFrame
+from jointlm.data.source import Column, Source
+from jointlm.errors import DataError
+
+
+def open_source(data: Any) -> Source:
+    """A pandas, Polars, Arrow or Dask table, a dict of arrays or a path, as a `Source`."""
+    if isinstance(data, pd.DataFrame):
+        return PandasFrame(data)
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Mapping):
+        return Arrays(data)
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        return ArrowTable(pa.table(data))
+    raise DataError(
+        f"the data must be a pandas, Polars, Arrow or Dask table, a dict of arrays or a path, not {type(data).__name__}."
+    )
+
+
+def from_columns(
+    columns: Mapping[str, Column], index: "pd.Index[Any] | None" = None, where: Callable[[int], str] | None = None
+) -> Source:
+    """A source of ready columns. `where` names a row for error messages."""
+    return Columns(columns, index, where)

@@ -1,0 +1,90 @@
+"""Telling a column of text from a column of numbers that a few stray cells have turned into text."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from jointlm.data.source import Coded
+from jointlm.errors import DataError, ModelWarning
+
+NUMBER = r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*"
+_NUMBER = re.compile(NUMBER)
+_DRESSED = re.compile(r"[\s<>=≤≥~$€£¥(+−–-]*(\d+([,.'’\s]\d{3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?[\s%$€£¥*)-]*")
+_PLACEHOLDER = re.compile(r"\s*(\W*|\.[a-z]|#.*|n[./]?a\.?|nan|null|missing|-?inf)\s*", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*,\d+([eE][-+]?\d+)?\s*")
+_MANY = 20  # distinct cells; a census remembers no more than this of each sort
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """What the cells of a text column look like. Those of two stretches of rows add up."""
+
+    cells: int = 0
+    numeric_cells: int = 0
+    numbers: dict[str, int] = field(default_factory=dict)  # some distinct cells, each with the row it first stands in
+    words: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, column: Coded, start: int = 0) -> "Census":
+        levels = column.levels
+        numeric = np.array([_NUMBER.fullmatch(level) is not None for level in levels], dtype=bool)
+        if not numeric.any() and not any(map(_DRESSED.fullmatch, levels[:_MANY])):  # the usual case needs no counts
+            return cls(int(np.count_nonzero(column.codes >= 0)), 0, {}, dict.fromkeys(levels[:_MANY], -1))
+        counts = np.bincount(column.codes + 1, minlength=len(levels) + 1)[1:]
+
+        def first_rows(wanted: "np.typing.NDArray[np.bool_]") -> dict[str, int]:
+            codes = np.flatnonzero(wanted & (counts > 0))[:_MANY]
+            return {levels[code]: start + int(np.argmax(column.codes == code)) for code in codes}
+
+        return cls(int(counts.sum()), int(counts[numeric].sum()), first_rows(numeric), first_rows(~numeric))
+
+    def __add__(self, later: "Census") -> "Census":
+        def join(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
+            return dict(islice((left | right | left).items(), _MANY))
+
+        cells, numeric_cells = self.cells + later.cells, self.numeric_cells + later.numeric_cells
+        return Census(cells, numeric_cells, join(self.numbers, later.numbers), join(self.words, later.words))
+
+    def stray(self) -> str | None:
+        """The cell to blame, if this is a column of numbers that cannot be read as such."""
+        dressed = [word for word in self.words if _DRESSED.fullmatch(word)]  # 1,234  <0.1  12%
+        true_words = [word for word in self.words if word not in dressed and not _PLACEHOLDER.fullmatch(word)]
+        if not self.words or not (self.numbers or dressed):
+            return None
+        mostly_numbers = 2 * self.numeric_cells > self.cells or len(self.numbers) > len(self.words)
+        mostly_dressed = len(dressed) > _MANY // 2
+        return next(iter(self.words)) if mostly_numbers or mostly_dressed or not true_words else None
+
+    def judge(self, name: str, where: Callable[[int], str]) -> None:
+        """Let a column of text become a factor, unless it is really numbers."""
+        if (cell := self.stray()) is not None:
+            raise stray_error(name, cell, where(self.words[cell]))
+        if self.words or not self.numbers:
+            return
+        cell, row = next(iter(self.numbers.items()))
+        cause = f"column {name!r} holds numbers stored as text, such as {cell!r} in {where(row)}"
+        ways = f"Convert it to numbers, or write {_as_factor(name)} if they are labels."
+        if len(self.numbers) >= _MANY and not all(number.isdigit() for number in self.numbers):
+            raise DataError(f"{cause}. {ways}")
+        warnings.warn(f"{cause}, so it is a factor, as in R. {ways}", ModelWarning, stacklevel=2)
+
+
+def stray_error(name: str, cell: str, place: str) -> DataError:
+    if _DECIMAL_COMMA.fullmatch(cell):
+        mend = "If that is a decimal comma, read the file with decimal=','; remove commas between thousands"
+    elif _PLACEHOLDER.fullmatch(cell):
+        mend = f"If it means missing, empty the cell or read the file with na=[{cell!r}]"
+    else:
+        mend = "Mend the cell"
+    return DataError(
+        f"column {name!r} looks like numbers, but {place} holds {cell[:60]!r}, which is not a number. "
+        f"{mend}. If the cells are labels, write {_as_factor(name)}."
+    )
+
+
+def _as_factor(name: str) -> str:
+    return f"factor({name})" if name.replace(".", "_").isidentifier() else f"factor(`{name}`)"

@@ -1,0 +1,92 @@
+"""Summarising chunks on several threads, with bits that do not depend on how many."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+_MOST_THREADS = 8  # each holds a chunk, and beyond this many they queue for memory and the GIL
+_lock = threading.Lock()
+_holders = 0
+_before: list[int] = []
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS)
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (SciPy ships a BLAS of its own, and the controller sees only those loaded)
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@contextmanager
+def single_blas_thread() -> Iterator[None]:
+    """Hold BLAS at one thread. The setting is the whole process's, so the last holder to leave restores it."""
+    global _holders, _before
+    with _lock:
+        if not _holders:
+            _before = [library.get_num_threads() for library in _blas_libraries()]
+            for library in _blas_libraries():
+                library.set_num_threads(1)
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                for library, threads in zip(_blas_libraries(), _before, strict=True):
+                    library.set_num_threads(threads)
+
+
+def fold(items: Iterable[T], summarise: Callable[[T], S], merge: Callable[[S, S], S]) -> S:
+    """Summarise one or more items on threads, and merge the summaries in order."""
+    rest = iter(items)
+    first = deque(islice(rest, 2))
+    with single_blas_thread():
+        if len(first) == 1:
+            return summarise(first[0])
+        threads = thread_count()
+        pool = ThreadPoolExecutor(threads, "jointlm")
+        try:
+            everything = chain((first.popleft() for _ in range(2)), rest)  # popped, so that they can be freed
+            return merge_in_tree(_in_order(pool, threads + 1, summarise, everything), merge)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _in_order(pool: ThreadPoolExecutor, ahead: int, summarise: Callable[[T], S], items: Iterable[T]) -> Iterator[S]:
+    """Unlike `pool.map`, this takes only `ahead` items before it gives a result."""
+    running: deque[Future[S]] = deque()
+    for item in items:
+        running.append(pool.submit(copy_context().run, summarise, item))  # the context carries np.errstate
+        if len(running) >= ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+def merge_in_tree(summaries: Iterable[S], merge: Callable[[S, S], S]) -> S:
+    """Merge as a binary counter carries: log n summaries are held, and rounding errors grow as log n."""
+    stack: list[S] = []
+    for count, summary in enumerate(summaries, start=1):
+        stack.append(summary)
+        for _ in range((count & -count).bit_length() - 1):
+            stack[-2:] = [merge(*stack[-2:])]
+    while len(stack) > 1:
+        stack[-2:] = [merge(*stack[-2:])]
+    return stack[0]
