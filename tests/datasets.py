@@ -15,4 +15,4 @@ def path(name):
 
 def load(name):
     """A fresh frame, which the caller may change."""
-    return pd.read_csv(path(name), float_precision="round_trip")
+    return pd.read_csv(path(name))
