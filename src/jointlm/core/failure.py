@@ -1,0 +1,34 @@
+"""Why no estimate exists. The core knows outcomes by position only; the layers above find the words."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+
+import numpy as np
+
+from jointlm.core.linalg import Array
+
+
+class Cause(Enum):
+    FEW_ROWS = auto()  # no more rows than coefficients
+    FEW_JOINT_ROWS = auto()  # too few for these outcomes' covariances
+    NEVER_TOGETHER = auto()
+    EXACT_FIT = auto()
+    SINGULAR = auto()
+    BOUNDARY = auto()  # the likelihood rises all the way to a singular Σ
+    FLAT = auto()  # the information is not positive definite
+    NO_CONVERGENCE = auto()
+    IMPOSSIBLE_SIGMA = auto()  # the equations in Σ allow no positive definite matrix
+    FEW_INSTRUMENTS = auto()
+    TOO_LARGE = auto()
+
+
+class Failure(Exception):
+    def __init__(self, cause: Cause, outcomes: Iterable[int] = ()) -> None:
+        self.cause, self.outcomes = cause, tuple(map(int, outcomes))
+        super().__init__(cause, self.outcomes)
+
+
+def collapsing(Sigma: Array, variances: Array) -> list[int]:
+    """The outcomes in the combination that has the least variance, next to their `variances`."""
+    weakest = np.abs(np.linalg.eigh(Sigma / np.sqrt(np.outer(variances, variances)))[1][:, 0])
+    return list(np.flatnonzero(weakest > 0.02 * weakest.max()))

@@ -1,0 +1,103 @@
+"""The few factorisations that everything rests on. LAPACK is called directly: its wrappers cost more than a small fit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+Array = NDArray[np.float64]
+Index = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+ALIASED = 1e-7  # lm's tolerance: a column is aliased if earlier ones leave less than this share of its length
+_BATCH = 2**22  # numbers in a temporary array
+
+
+def triangle(rows: Array) -> Array:
+    """T with T'T = rows'rows and no more rows than columns, by Householder QR. May overwrite `rows`."""
+    n, k = rows.shape
+    if n <= k:
+        return np.array(rows)
+    return np.triu(lapack.dgeqrf(rows, lwork=64 * k, overwrite_a=True)[0][:k]) if k else rows[:0]
+
+
+def qr(A: Array) -> tuple[Array, Array]:
+    """A = QT, with Q as narrow as can be."""
+    k = min(A.shape)
+    if not k:
+        return A[:, :0], A[:0]
+    packed, tau, _, _ = lapack.dgeqrf(A, lwork=64 * A.shape[1])
+    return lapack.dorgqr(packed[:, :k], tau, lwork=64 * k)[0], np.triu(packed[:k])
+
+
+def lengths(A: Array) -> Array:
+    """The length of each column."""
+    return np.sqrt(np.einsum("ij,ij->j", A, A))  # type: ignore[no-any-return]
+
+
+def independent(A: Array, sizes: Array | None = None) -> tuple[Array, Array, Mask]:
+    """Q, T and `kept` with A[:, kept] = QT: the columns that earlier ones do not span, as lm chooses them.
+
+    `sizes` are the lengths to judge by, where cancellation has already shortened the columns.
+    """
+    least = ALIASED * (lengths(A) if sizes is None else sizes)
+    Q, T = qr(A)
+    kept = np.zeros(A.shape[1], bool)
+    kept[: len(T)] = np.abs(T.diagonal()) > least[: len(T)]
+    if kept.all():
+        return Q, T, kept
+    # Past the first aliased column the diagonal of T means nothing, so go on by Gram–Schmidt, twice over.
+    first = int(kept.argmin())
+    rest, basis, rank = T[first:], np.zeros((len(T) - first,) * 2), 0
+    for i in range(first, len(kept)):
+        v, span = rest[:, i], basis[:rank]
+        v = v - (span @ v) @ span
+        v -= (span @ v) @ span
+        kept[i] = (length := np.sqrt(v @ v)) > least[i] and rank < len(basis)
+        if kept[i]:
+            basis[rank], rank = v / length, rank + 1
+    return *qr(A[:, kept]), kept
+
+
+def invert_triangle(T: Array, lower: bool = False) -> Array:
+    return lapack.dtrtri(T, lower=lower)[0] if len(T) else T
+
+
+def cholesky(A: Array) -> Array:
+    """L with LL' = A. Raises `LinAlgError` unless A is positive definite."""
+    if not len(A):
+        return A
+    L, failed = lapack.dpotrf(A, lower=True)
+    if failed or not np.isfinite(L[-1, -1]):
+        raise np.linalg.LinAlgError
+    return L
+
+
+def invert(A: Array) -> tuple[Array, float]:
+    """The inverse of a positive definite matrix, and the log of its determinant."""
+    L = cholesky(A)
+    root = invert_triangle(L, lower=True)
+    return root.T @ root, 2 * float(np.log(L.diagonal()).sum())
+
+
+def solve(A: Array, b: Array) -> Array:
+    """A⁻¹b for a positive definite A."""
+    return lapack.dpotrs(cholesky(A), b, lower=True)[0] if len(A) else b
+
+
+def components(linked: Mask) -> Index:
+    """For each node of a symmetric graph, the first node that it is connected to."""
+    label = np.arange(len(linked))
+    while True:
+        lowest: Index = np.where(linked, label, label[:, None]).min(axis=1)
+        if (lowest == label).all():
+            return label
+        label = lowest[lowest]
+
+
+def batches(count: int, numbers_each: int) -> Iterator[slice]:
+    """Cut a range so that the temporary arrays for a batch stay small."""
+    step = max(1, _BATCH // max(1, numbers_each))
+    return (slice(start, start + step) for start in range(0, max(count, 1), step))

@@ -1,0 +1,146 @@
+"""Sums over the patterns g of observed outcomes, worked on the stacked rows of their triangles."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from jointlm.core.linalg import Array, Index, Mask, invert
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Which outcomes each stacked row observes. Patterns of one size are handled at once, so sort them by size."""
+
+    observed: Mask  # (G, q)
+    counts: Array  # (G,), the units n_g behind each pattern
+    sizes: tuple[int, ...]  # the stacked rows of each pattern
+
+    @cached_property
+    def complete(self) -> bool:
+        return len(self.sizes) == 1 and bool(self.observed.all())
+
+    @cached_property
+    def group(self) -> Index:
+        """(N,): the pattern of each row."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def seen(self) -> Mask:
+        """(N, q): the outcomes that each row observes."""
+        return self.observed[self.group]
+
+    @cached_property
+    def pairs(self) -> Mask:
+        """(G, q, q): the entries of Σ that each pattern observes."""
+        return self.observed[:, :, None] & self.observed[:, None, :]
+
+    @cached_property
+    def together(self) -> Array:
+        """(q, q): n_jk, the units on which both outcomes are observed."""
+        return (self.observed.T * self.counts) @ self.observed
+
+    @cached_property
+    def _runs(self) -> list[tuple[slice, slice, tuple[int, int]]]:
+        runs, pattern, row = [], 0, 0
+        for size, equal in groupby(self.sizes):
+            many = len(list(equal))
+            runs.append((slice(pattern, pattern + many), slice(row, row + many * size), (many, size)))
+            pattern, row = pattern + many, row + many * size
+        return runs
+
+    def cross(self, A: Array, B: Array) -> Array:
+        """(G, a, b): A_g'B_g for each pattern."""
+        if len(self.sizes) == 1:
+            return (A.T @ B)[None]
+        out = np.empty((len(self.sizes), A.shape[1], B.shape[1]))
+        for patterns, rows, shape in self._runs:
+            left, right = A[rows].reshape(*shape, A.shape[1]), B[rows].reshape(*shape, B.shape[1])
+            np.matmul(left.swapaxes(1, 2), right, out=out[patterns])
+        return out
+
+    def times(self, E: Array, A: Array) -> Array:
+        """(N, q): each row of E times its pattern's matrix A_g."""
+        if len(self.sizes) == 1:
+            return E @ A[0]  # type: ignore[no-any-return]
+        q = E.shape[1]
+        return np.concatenate([(E[rows].reshape(*shape, q) @ A[g]).reshape(-1, q) for g, rows, shape in self._runs])
+
+    def precisions(self, Sigma: Array) -> tuple[Array, float]:
+        """W_g, the inverse of the observed block of Σ padded with zeros, and the sum of n_g log det Σ_g."""
+        if self.complete:
+            W, log_det = invert(Sigma)
+            return W[None], log_det * self.counts[0]
+        L = np.linalg.cholesky(np.where(self.pairs, Sigma, np.eye(len(Sigma))))
+        diagonal = L.diagonal(axis1=1, axis2=2)
+        # The batched inverse pivots, so it is given a unit triangle, whatever the outcomes' scales.
+        root = np.linalg.inv(L / diagonal[:, :, None]) / diagonal[:, None, :]
+        return (root.swapaxes(1, 2) @ root) * self.pairs, 2 * float(self.counts @ np.log(diagonal).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The outcomes' designs side by side, on the stacked rows; zero where their outcome is not observed."""
+
+    X: Array  # (N, P)
+    widths: tuple[int, ...]  # the columns of each outcome
+    patterns: Patterns
+
+    @cached_property
+    def owner(self) -> Index:
+        """(P,): the outcome of each column."""
+        return np.repeat(np.arange(len(self.widths)), self.widths)
+
+    @cached_property
+    def own(self) -> Array:
+        """(P, q): 1 where the column is the outcome's."""
+        return np.eye(len(self.widths))[self.owner]
+
+    @cached_property
+    def blocks(self) -> list[slice]:
+        ends = [0]
+        for width in self.widths:
+            ends.append(ends[-1] + width)
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @cached_property
+    def gram(self) -> Array:
+        """G = X'X."""
+        return self.X.T @ self.X
+
+    def fitted(self, beta: Array) -> Array:
+        """(N, q): X_j β_j."""
+        return self.X @ (self.own * beta[:, None])
+
+    def dot(self, U: Array) -> Array:
+        """(P,): D' vec(U)."""
+        return np.einsum("ip,ip->p", self.X, U[:, self.owner])  # type: ignore[no-any-return]
+
+    def spread(self, A: Array) -> Array:
+        """(…, P, P): a q × q matrix blown up block by block."""
+        return A.take(self.owner, -2).take(self.owner, -1)
+
+    def weighted(self, A: Array) -> Array:
+        """(P, P): the sum over g of D_g'(A_g ⊗ I)D_g, for symmetric A_g."""
+        if len(A) == 1:
+            return self.gram * self.spread(A[0])
+        out = np.zeros((self.X.shape[1],) * 2)
+        for j, block in enumerate(self.blocks):
+            later = slice(block.start, None)
+            weights = A[:, j, self.owner[later]].take(self.patterns.group, 0)
+            out[block, later] = self.X[:, block].T @ (self.X[:, later] * weights)
+            out[later, block] = out[block, later].T
+        return out
+
+    def traces(self, Phi: Array) -> Array:
+        """(G, q, q): M_g[j, k] = tr(Φ_jk G_g,kj), the covariance of the fitted values summed over a pattern."""
+        if len(self.patterns.sizes) == 1:
+            return (self.own.T @ (self.gram * Phi) @ self.own)[None]
+        M = np.zeros(self.patterns.pairs.shape)
+        starts = np.cumsum((0, *self.patterns.sizes[:-1]))
+        for j, block in enumerate(self.blocks):
+            later = slice(block.start, None)
+            by_row = ((self.X[:, block] @ Phi[block, later]) * self.X[:, later]) @ self.own[later, j:]
+            M[:, j, j:] = M[:, j:, j] = np.add.reduceat(by_row, starts)
+        return M

@@ -1,0 +1,72 @@
+"""Tests of what a joint fit takes on trust: the zeros in B, and the zeros in Σ. All come from the summaries."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointlm.core.estimate import Estimate
+from jointlm.core.linalg import ALIASED, Array, Index, independent, lengths, solve
+from jointlm.core.structure import Structure
+
+
+@dataclass(frozen=True, slots=True)
+class Added:
+    """The F test of adding columns to one outcome. Without rows to spare, `statistic` is NaN."""
+
+    statistic: float
+    df_num: int
+    df_denom: float
+
+
+def _f_test(gain: float, left: float, df_num: int, df_denom: float) -> Added:
+    if df_num < 1 or df_denom < 1:
+        return Added(np.nan, df_num, df_denom)
+    return Added(max(gain, 0) / df_num / (left / df_denom) if left > 0 else np.inf, df_num, df_denom)
+
+
+def added_to_regression(own: Array, pool: Array, y: Array, n: float) -> Added:
+    """Adding `pool` to the regression of y on `own`, on complete rows. Both are orthonormal."""
+    outside = own - pool @ (pool.T @ own)
+    e = y - own @ (own.T @ y)
+    left = e - pool @ (pool.T @ e)
+    rank = pool.shape[1]
+    if np.abs(outside).max(initial=0) > ALIASED:
+        rest = independent(outside, np.ones(own.shape[1]))[0]
+        left, rank = left - rest @ (rest.T @ left), rank + rest.shape[1]
+    return _f_test(float(e @ e - left @ left), float(left @ left), rank - own.shape[1], n - rank)
+
+
+def added_to_system(estimate: Estimate, W: Array, j: int, own: Array, pool: Array, partners: int) -> Added:
+    """The joint model's score test of adding `pool` to outcome j, which holds under dropout, as an F."""
+    system, patterns = estimate.system, estimate.system.patterns
+    seen = patterns.seen[:, j]
+    pool = pool * seen[:, None]
+    C = independent(pool - own @ (own.T @ pool), lengths(pool))[0]
+    weights = W[patterns.group, j]
+    u = np.einsum("ik,ik->i", estimate.E, weights)
+    B = (system.bases.X * weights[:, system.bases.owner]).T @ C
+    df_denom = system.residual_df[j] - C.shape[1] - partners
+    if not C.shape[1] or df_denom < 1:
+        return Added(np.nan, C.shape[1], df_denom)
+    score = C.T @ u
+    gain = float(score @ np.linalg.pinv((C.T * weights[:, j]) @ C - B.T @ estimate.Phi @ B, hermitian=True) @ score)
+    return _f_test(gain, float((u[seen] ** 2 / weights[seen, j]).sum()) - gain, C.shape[1], df_denom)
+
+
+def zero_covariances(estimate: Estimate, structure: Structure, a: Index, b: Index) -> Array:
+    """For each entry (a, b) held at zero, the score statistic for freeing it: χ² on 1 df, NaN without shared rows."""
+    patterns, m, k = estimate.system.patterns, structure.size, len(a)
+    ties = None
+    if structure.ties is not None:
+        ties = np.block([[structure.ties, np.zeros((len(structure.a), k))], [np.zeros((k, m)), np.eye(k)]])
+    wider = Structure(structure.origin, np.concatenate([structure.a, a]), np.concatenate([structure.b, b]), ties)
+    W = patterns.precisions(estimate.Sigma)[0]
+    U = patterns.times(estimate.E, W)
+    # Count each unit for its share of the weighted residuals, which allows for the fitted coefficients.
+    nW = (patterns.counts * np.vdot(estimate.E, U) / patterns.together.trace())[:, None, None] * W
+    if not structure.size:
+        nW = patterns.counts[:, None, None] * W
+    gradient, information = wider.fold(nW.sum(axis=0) - U.T @ U), wider.pairing(W, nW)
+    nuisance = solve(information[:m, :m], information[:m, m:])
+    variance = 2 * (information.diagonal()[m:] - (information[:m, m:] * nuisance).sum(axis=0))
+    return (gradient[m:] - gradient[:m] @ nuisance) ** 2 / np.where(variance > 0, variance, np.nan)  # type: ignore[no-any-return]

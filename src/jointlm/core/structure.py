@@ -1,0 +1,120 @@
+"""The pattern of Σ: Σ = origin + sum_r θ_r S_r, and sums over its directions S_r."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from jointlm.core.failure import Cause, Failure
+from jointlm.core.linalg import Array, Index, Mask, batches, components
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    origin: Array  # (q, q)
+    a: Index  # the entries (a, b), a ≥ b, that θ moves
+    b: Index
+    ties: Array | None = None  # (entries, m): the entries as combinations of θ; None if each is a θ_r
+
+    @property
+    def size(self) -> int:
+        return len(self.a) if self.ties is None else self.ties.shape[1]
+
+    @cached_property
+    def live(self) -> Mask:
+        """(q, q): the entries that are estimated."""
+        live = np.zeros(self.origin.shape, bool)
+        live[self.a, self.b] = live[self.b, self.a] = True
+        return live
+
+    @cached_property
+    def blocks(self) -> list[Index]:
+        """The groups of outcomes that covary, directly or through others."""
+        label = components(self.live | (self.origin != 0))
+        return [np.flatnonzero(label == first) for first in np.unique(label)]
+
+    @cached_property
+    def free_blocks(self) -> list[Index]:
+        """The blocks in which every entry is free of all others."""
+        alone = self.live.copy()
+        if self.ties is not None:
+            used = self.ties != 0
+            tied = used @ ((used.sum(axis=0) > 1) | (used.T @ (used.sum(axis=1) > 1)))
+            alone[self.a[tied], self.b[tied]] = False
+        return [block for block in self.blocks if np.tril(alone[np.ix_(block, block)]).sum() == _half(len(block))]
+
+    @cached_property
+    def separable(self) -> bool:
+        """Whether each block is wholly free or wholly given."""
+        return self.ties is None and sum(_half(len(block)) for block in self.free_blocks) == self.size
+
+    @cached_property
+    def half(self) -> Array:
+        """S_r = half_r (E_ab + E_ba)."""
+        return np.where(self.a == self.b, 0.5, 1.0)
+
+    def tie(self, by_entry: Array) -> Array:
+        """(…, entries) to (…, m)."""
+        return by_entry if self.ties is None else by_entry @ self.ties
+
+    def fold(self, A: Array) -> Array:
+        """(…, q, q) to (…, m): tr(S_r A)."""
+        return self.tie((A[..., self.a, self.b] + A[..., self.b, self.a]) * self.half)
+
+    def unfold(self, theta: Array) -> Array:
+        """(…, m) to (…, q, q): the sum of θ_r S_r."""
+        out = np.zeros((*theta.shape[:-1], *self.origin.shape))
+        out[..., self.a, self.b] = out[..., self.b, self.a] = theta if self.ties is None else theta @ self.ties.T
+        return out
+
+    def pairing(self, W: Array, F: Array) -> Array:
+        """(m, m): the sum over g of tr(W_g S_r F_g S_s), for symmetric W_g and F_g."""
+        G, q, _ = W.shape
+        left, right = np.concatenate([F, W]).transpose(1, 2, 0), np.concatenate([W, F]).transpose(1, 0, 2)
+        rows = [self.fold(left[self.b[at]] @ right[self.a[at]]) for at in batches(len(self.a), q * max(q, 2 * G))]
+        return self.tie(np.concatenate(rows).T * self.half)
+
+    def enclose(self, w: Array, W: Array) -> Array:
+        """(G, q, q): the sum over r and s of w_rs S_r W_g S_s."""
+        G, q, _ = W.shape
+        by_entry = (w if self.ties is None else self.ties @ w) * self.half[:, None]
+        out, rows = np.zeros((q, G * q)), W.swapaxes(0, 1)
+        for at in batches(len(self.a), q * max(q, G)):
+            right = self.unfold(by_entry[at])
+            for into, source in ((self.a[at], self.b[at]), (self.b[at], self.a[at])):
+                out += np.eye(q)[:, into] @ (rows[source] @ right).reshape(len(into), G * q)
+        return out.reshape(q, G, q).swapaxes(0, 1)
+
+    def nearest(self, S: Array) -> Array:
+        """A positive definite matrix of this pattern near S, by projecting on each of the two sets in turn."""
+        sd = np.sqrt(S.diagonal())
+        wanted = self._project(S, sd).diagonal()
+        scale = np.sqrt(np.where(wanted > 0, wanted, S.diagonal()))
+        unit = np.outer(scale, scale)
+        S = S / np.outer(sd, sd) * unit
+        for floor in 0.2 * 0.99 ** np.arange(1000 if self.size else 1):
+            Sigma = self._project(S, scale)
+            values, vectors = np.linalg.eigh(Sigma / unit)
+            if values[0] > 1e-9:
+                return Sigma
+            S = (vectors * np.maximum(values, floor)) @ vectors.T * unit
+        raise Failure(Cause.IMPOSSIBLE_SIGMA)
+
+    def _project(self, S: Array, scale: Array) -> Array:
+        gap = (S - self.origin)[self.a, self.b]
+        if self.ties is not None:
+            weight = np.sqrt(self.half) / (scale[self.a] * scale[self.b])
+            design = self.ties * weight[:, None]
+            size = np.abs(design).max(axis=0)
+            gap = np.linalg.lstsq(design / size, gap * weight, rcond=None)[0] / size
+        return self.origin + self.unfold(gap)
+
+
+@cache
+def unstructured(q: int) -> Structure:
+    b, a = np.triu_indices(q)
+    return Structure(np.zeros((q, q)), a, b)
+
+
+def _half(q: int) -> int:
+    return q * (q + 1) // 2

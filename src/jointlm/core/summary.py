@@ -1,0 +1,81 @@
+"""Rows reduced to a triangle T with T'T = Z'Z: a tiny data set with the same fit. Two such summaries merge."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointlm.core.linalg import Array, Index, triangle
+
+
+@dataclass(frozen=True, slots=True)
+class Levels:
+    """A large factor, held as weighted means in place of dummies."""
+
+    codes: Index  # (L,), ascending
+    weights: Array  # (L,), the total weight of each level's rows
+    means: Array  # (L, K)
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """The rows on which the same outcomes are observed."""
+
+    T: Array  # (at most K, K), of the rows times √weight; with `levels`, of their deviations from the level's mean
+    count: int
+    log_weight: float  # the sum of the logs of the weights
+    levels: Levels | None = None
+
+
+def summarise(Z: Array, weights: Array | None = None, codes: Index | None = None) -> Part:
+    """Reduce the rows Z, which are overwritten. With the `codes` of a large factor, they are sorted by those."""
+    levels = None
+    if codes is not None:
+        starts = np.flatnonzero(np.diff(codes, prepend=-2))
+        counts = np.diff(starts, append=len(codes))
+        totals = counts.astype(float) if weights is None else np.add.reduceat(weights, starts)
+        means = np.add.reduceat(Z.T if weights is None else Z.T * weights, starts, axis=1) / totals
+        Z -= np.repeat(means, counts, axis=1).T
+        levels = Levels(codes[starts], totals, means.T)
+    if weights is None:
+        return Part(triangle(Z), len(Z), 0.0, levels)
+    Z *= np.sqrt(weights)[:, None]
+    return Part(triangle(Z), len(Z), float(np.log(weights).sum()), levels)
+
+
+def merge(*parts: Part) -> Part:
+    """The summary of all the parts' rows."""
+    if len(parts) == 1:
+        return parts[0]
+    rows, levels = [part.T for part in parts], None
+    if tables := [part.levels for part in parts if part.levels]:
+        levels, between = _pool(tables)
+        rows.append(between)
+    count, log_weight = sum(part.count for part in parts), sum(part.log_weight for part in parts)
+    return Part(triangle(np.concatenate(rows)), count, log_weight, levels)
+
+
+def _pool(tables: list[Levels]) -> tuple[Levels, Array]:
+    """Pooled means, and for each level met again the row √(n_a n_b / (n_a + n_b)) (m_a − m_b) that pooling hides."""
+    codes = np.unique(np.concatenate([table.codes for table in tables]))
+    weights, means, between = np.zeros(len(codes)), np.zeros((len(codes), tables[0].means.shape[1])), []
+    for table in tables:
+        at = np.searchsorted(codes, table.codes)
+        before, gap = weights[at], table.means - means[at]
+        share = table.weights / (before + table.weights)
+        means[at] += gap * share[:, None]
+        weights[at] += table.weights
+        between.append(gap[before > 0] * np.sqrt(before * share)[before > 0, None])
+    return Levels(codes, weights, means), np.concatenate(between)
+
+
+def with_dummies(part: Part, levels: int) -> Array:
+    """The part's rows, with the large factor written out as a dummy for each of its `levels`, after the rest."""
+    if part.levels is None:
+        return part.T
+    within, K = part.T.shape
+    root = np.sqrt(part.levels.weights)
+    rows = np.zeros((within + len(root), K + levels))
+    rows[:within, :K] = part.T
+    rows[within:, :K] = root[:, None] * part.levels.means
+    rows[within + np.arange(len(root)), K + part.levels.codes] = root
+    return rows

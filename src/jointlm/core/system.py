@@ -1,0 +1,212 @@
+"""The mean model in orthonormal bases, one for each outcome, with its restrictions and its aliased columns.
+
+In these bases the normal equations are no worse conditioned than Σ, however collinear the designs are. Estimators
+find a `shift` from the least-squares solution, so they never subtract large fitted values from large outcomes.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jointlm.core.linalg import ALIASED, Array, Index, Mask, components, independent, invert, invert_triangle, lengths
+from jointlm.core.patterns import Columns, Patterns
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_ROUNDING = 2e-14  # residuals this small, next to the numbers that cancelled in them, are zero
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A model's data, as the stacked rows of its summaries."""
+
+    designs: Columns
+    Y: Array  # (N, q), less offsets; zero where not observed
+    log_weight: float = 0.0  # the sum of log w over the observed cells
+    instruments: Columns | None = None
+    sizes: Array | None = None  # the lengths of the design columns, if a factor has since been absorbed from them
+
+
+@dataclass(frozen=True)
+class Affine:
+    """x = R γ + origin."""
+
+    R: "csr_array[np.float64]"
+    origin: Array
+    free: Index  # γ = x[free]
+
+
+@dataclass(frozen=True)
+class System:
+    """β = origin + lift @ shift, where shift = N η for any η."""
+
+    bases: Columns  # Q_j
+    Y: Array  # (N, q), the residuals at `origin`
+    origin: Array  # (P,), with 0 for aliased coefficients
+    lift: Array  # (P, columns of the bases)
+    N: Array | None  # None without restrictions
+    spans: Columns  # orthonormal bases of X_j R_j
+    linked: Index  # (q,), equal for outcomes that restrictions tie together
+    aliased: Mask  # (P,)
+    null: Array  # (P, a): changes of β that keep the restrictions and change no fitted value
+    exact: Mask  # (q,): outcomes that leave no residual
+    constant: float  # what the weights add to −2ℓ
+    log_det: float  # log det (R'D'V⁻¹DR) − log det (N'Q'V⁻¹QN)
+
+    @property
+    def patterns(self) -> Patterns:
+        return self.bases.patterns
+
+    @property
+    def rank(self) -> int:
+        """The number of free coefficients."""
+        return self.lift.shape[1] if self.N is None else self.N.shape[1]
+
+    @cached_property
+    def residual_df(self) -> Array:
+        """(q,): n_j − p_j."""
+        return self.patterns.together.diagonal() - self.spans.widths
+
+    def invert(self, H: Array) -> tuple[Array, float]:
+        """Φ = N (N'HN)⁻¹ N', the inverse of normal equations under the restrictions, and log det N'HN."""
+        if self.N is None:
+            return invert(H)
+        inverse, log_det = invert(self.N.T @ H @ self.N)
+        return self.N @ inverse @ self.N.T, log_det
+
+    def estimable(self, L: "Array | csr_array[np.float64]") -> Mask:
+        """Which rows of L β the data and the restrictions determine."""
+        return (np.abs(L @ self.null) <= 10 * ALIASED * (abs(L) @ np.abs(self.null))).all(axis=1)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class _Solution:
+    """How a shift gives γ, for the columns B = Q'X R."""
+
+    kept: Mask
+    inverse: Array  # (free coefficients, columns of the bases), with zero rows for those not kept
+    log_det: float
+
+
+def orthonormalise(stack: Stack, restricted: Affine | None = None) -> System:
+    """`restricted` may go on to coefficients that have no column, as those of a share that is left out."""
+    designs = stack.designs
+    sizes = lengths(designs.X) if stack.sizes is None else stack.sizes
+    bases, solution = _bases(designs, sizes)
+    c = bases.dot(stack.Y)
+    Y = stack.Y - bases.fitted(c)
+    noise = _ROUNDING * (lengths(stack.Y) + (np.abs(solution.inverse @ c) * sizes) @ designs.own)
+    if restricted is not None:
+        return _restrict(stack, restricted, bases, Y, noise, sizes)
+    null = np.zeros((len(sizes), 0))
+    if not solution.kept.all():
+        null = _null(_coordinates(bases, designs), sizes, solution)
+    return System(
+        bases=bases,
+        Y=Y,
+        origin=solution.inverse @ c,
+        lift=solution.inverse,
+        N=None,
+        spans=bases,
+        linked=np.arange(Y.shape[1]),
+        aliased=~solution.kept,
+        null=null,
+        exact=lengths(Y) <= noise,
+        constant=-stack.log_weight,
+        log_det=solution.log_det,
+    )
+
+
+def orthonormal(columns: Columns) -> Columns:
+    """An orthonormal basis for each outcome's columns."""
+    return _bases(columns, lengths(columns.X))[0]
+
+
+def _bases(designs: Columns, sizes: Array) -> tuple[Columns, _Solution]:
+    pieces = [independent(designs.X[:, block], sizes[block]) for block in designs.blocks]
+    Q = np.concatenate([Q for Q, _, _ in pieces], axis=1)
+    bases = Columns(Q, tuple(len(T) for _, T, _ in pieces), designs.patterns)
+    if not designs.patterns.complete:
+        Q *= designs.patterns.seen[:, bases.owner]  # reflections leave specks on rows that were zero
+    kept = np.concatenate([kept for _, _, kept in pieces])
+    square = np.zeros((Q.shape[1],) * 2)
+    for block, (_, T, _) in zip(bases.blocks, pieces, strict=True):
+        square[block, block] = invert_triangle(T)
+    inverse = np.zeros((len(kept), len(square)))
+    inverse[kept] = square
+    return bases, _Solution(kept, inverse, -2 * float(np.log(np.abs(square.diagonal())).sum()))
+
+
+def _coordinates(bases: Columns, designs: Columns) -> Array:
+    """blockdiag(Q_j'X_j)."""
+    T = np.zeros((bases.X.shape[1], designs.X.shape[1]))
+    for rows, columns in zip(bases.blocks, designs.blocks, strict=True):
+        T[rows, columns] = bases.X[:, rows].T @ designs.X[:, columns]
+    return T
+
+
+def _null(B: Array, sizes: Array, solution: _Solution) -> Array:
+    """For each aliased column of B, the combination of columns that vanishes."""
+    dropped = np.flatnonzero(~solution.kept)
+    null = -solution.inverse @ B[:, dropped]
+    null[np.abs(null) * sizes[:, None] <= ALIASED * sizes[dropped]] = 0
+    null[dropped, np.arange(len(dropped))] = 1
+    return null
+
+
+def _restrict(stack: Stack, restricted: Affine, bases: Columns, Y: Array, noise: Array, sizes: Array) -> System:
+    designs, P = stack.designs, len(sizes)
+    R, T = restricted.R[:P], _coordinates(bases, designs)
+    B, target = T @ R, bases.dot(stack.Y) - T @ restricted.origin[:P]
+    shares = np.sqrt((designs.own.T * sizes**2) @ R.power(2))  # (q, γ): each outcome's part of a column's length
+    touches = designs.own.T @ abs(R) > 0
+    linked = components(touches.astype(float) @ touches.T > 0)
+
+    # Tied outcomes meet on the scale of their residuals, so that their units do not matter.
+    scale = np.maximum(lengths(Y), 1e6 * noise)
+    scale[scale == 0] = 1
+    weights = lengths(shares / scale[:, None])
+    N, solution = _tie(B, weights, touches, linked, bases.owner, scale[bases.owner])
+
+    own = [independent(B[rows][:, touches[j]], shares[j, touches[j]])[0] for j, rows in enumerate(bases.blocks)]
+    columns = [bases.X[:, rows] @ Q for rows, Q in zip(bases.blocks, own, strict=True)]
+    spans = Columns(np.concatenate(columns, axis=1), tuple(Q.shape[1] for Q in own), bases.patterns)
+    gamma = solution.inverse @ target
+    Y = Y + bases.fitted(target - B @ gamma)
+    return System(
+        bases=bases,
+        Y=Y,
+        origin=restricted.R @ gamma + restricted.origin,
+        lift=restricted.R @ solution.inverse,
+        N=N,
+        spans=spans,
+        linked=linked,
+        aliased=abs(restricted.R) @ (~solution.kept).astype(float) > 0,
+        null=restricted.R @ _null(B, weights, solution),
+        exact=lengths(Y - spans.fitted(spans.dot(Y))) <= noise,
+        constant=-stack.log_weight,
+        log_det=solution.log_det,
+    )
+
+
+def _tie(B: Array, sizes: Array, touches: Mask, linked: Index, owner: Index, scale: Array) -> tuple[Array, _Solution]:
+    """A basis N of the columns of B, orthonormal after its rows are divided by `scale`."""
+    kept, inverse, N, log_det = np.zeros(B.shape[1], bool), np.zeros(B.T.shape), [], 0.0
+    for label in np.unique(linked):
+        rows, columns = np.flatnonzero(linked[owner] == label), np.flatnonzero(touches[linked == label].any(axis=0))
+        scaled = B[rows] / scale[rows, None]
+        columns = columns[independent(scaled[:, columns], sizes[columns])[2]]
+        # With each outcome's own columns first, only the shared ones mix outcomes, and N'WN stays well scaled.
+        shared = touches[:, columns].sum(axis=0) > 1
+        columns = np.concatenate([columns[~shared], columns[shared]])
+        Q, U, _ = independent(scaled[:, columns], np.zeros(len(columns)))
+        Q[:, : (~shared).sum()] *= touches[np.ix_(owner[rows], columns[: (~shared).sum()])]
+        kept[columns] = True
+        inverse[np.ix_(columns, rows)] = invert_triangle(U) @ Q.T / scale[rows]
+        N.append(np.zeros((len(B), len(columns))))
+        N[-1][rows] = Q * scale[rows, None]
+        log_det += 2 * float(np.log(np.abs(U.diagonal())).sum())
+    return np.concatenate(N, axis=1), _Solution(kept, inverse, log_det)
