@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from jointlm.errors import Span
@@ -90,3 +91,26 @@ class Equation(Node):
 
 
 Expr = Number | String | Name | Star | Paren | Unary | Sum | Binary | Call | Subscript | Equation
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    """The operands, or the values of a call's arguments, from left to right."""
+    match expr:
+        case Name() | Number() | String() | Star():
+            return ()
+        case Sum(parts) | Equation(parts):
+            return parts
+        case Binary(_, left, right):
+            return left, right
+        case Call(_, arguments):
+            return tuple(argument.value for argument in arguments)
+        case Paren(only) | Unary(_, only) | Subscript(only):
+            return (only,)
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """`expr` and all that it holds, parents first. The name of a called function is not among them."""
+    stack = [expr]
+    while stack:
+        yield (node := stack.pop())
+        stack += children(node)[::-1]

@@ -1,8 +1,15 @@
 """Statements, and the `Spec` that holds them."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
 
-from jointlm.language.nodes import Call, Expr, Name, Node
+from jointlm.errors import SpecError
+from jointlm.language.nodes import Argument, Binary, Call, Equation, Expr, Name, Node, Number, String, Sum, Unary
+from jointlm.language.printing import name_of, text
+
+Literal = str | bool | int | float
+_LOGICALS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +20,7 @@ class Formula(Node):
     lefts: tuple[Expr, ...]
     right: Expr
     instruments: Expr | None
+    tags: tuple[str | None, ...] = ()  # if written with cbind, one for each left side: the `a` of `cbind(a = y1)`
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +85,17 @@ class Options(Node):
 
 
 Statement = Formula | FreeCovariance | Restriction | AddingUp | Definition | PlannedTest | By | Directive | Options
+_S = TypeVar("_S", bound=Statement)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One left side with all that explains it."""
+
+    name: str
+    left: Expr
+    right: Expr
+    instruments: Expr | None
 
 
 @dataclass(frozen=True)
@@ -84,3 +103,95 @@ class Spec:
     """A parsed spec. `str(spec)` is its canonical text."""
 
     statements: tuple[Statement, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(map(statement_text, self.statements))
+
+    def __repr__(self) -> str:
+        return f"jointlm.parse({str(self)!r})"
+
+    def of(self, kind: type[_S]) -> tuple[_S, ...]:
+        """The statements of one class, in order."""
+        return tuple(statement for statement in self.statements if isinstance(statement, kind))
+
+    def directive(self, name: str) -> Expr | None:
+        """The argument of `instruments`, `weights`, `cluster` or `subset`."""
+        return next((directive.argument for directive in self.of(Directive) if directive.name == name), None)
+
+    @property
+    def by(self) -> By | None:
+        return next(iter(self.of(By)), None)
+
+    @property
+    def options(self) -> dict[str, Literal]:
+        """What all the `options` statements set."""
+        return {a.name: literal(a.value) for options in self.of(Options) for a in options.call.arguments if a.name}
+
+    @cached_property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        """One for each left side. Under `by` these are the equations that each level repeats."""
+        common = self.directive("instruments")
+        return tuple(
+            Outcome(name, left, formula.right, formula.instruments or common)
+            for formula in self.of(Formula)
+            for name, left in zip(_outcome_names(formula), formula.lefts, strict=True)
+        )
+
+
+def _outcome_names(formula: Formula) -> list[str]:
+    names = [column.name or name_of(column.value) for column in _columns(formula)]
+    if formula.label is None:
+        return names
+    return [f"{formula.label.text}.{name}" for name in names] if _is_cbind(formula) else [formula.label.text]
+
+
+def _is_cbind(formula: Formula) -> bool:
+    return bool(formula.tags) or len(formula.lefts) > 1
+
+
+def _columns(formula: Formula) -> tuple[Argument, ...]:
+    return tuple(map(Argument, formula.tags or [None] * len(formula.lefts), formula.lefts))
+
+
+def signed_number(expr: Expr) -> float | None:
+    """The value of `2` or `-2`; None for any other expression."""
+    match expr:
+        case Number(value) | Unary("+", Number(value)):
+            return value
+        case Unary("-", Number(value)):
+            return -value
+    return None
+
+
+def literal(expr: Expr) -> Literal:
+    """The Python value of a string, a logical or a number. A whole number is an int."""
+    if isinstance(expr, String):
+        return expr.value
+    if isinstance(expr, Name) and expr.text in _LOGICALS:
+        return _LOGICALS[expr.text]
+    if (number := signed_number(expr)) is not None:
+        return int(number) if number % 1 == 0 else number
+    hint = f' Write "{expr.text}", with the quotes.' if isinstance(expr, Name) else ""
+    raise SpecError(f"this must be a number, TRUE, FALSE or text in quotes.{hint}", expr.span)
+
+
+def statement_text(statement: Statement) -> str:
+    """The canonical text of one statement, on one line."""
+    match statement:
+        case Formula(label, lefts, right, instruments):
+            left = Call(Name("cbind"), _columns(statement)) if _is_cbind(statement) else lefts[0]
+            formula = text(Binary("~", left, Binary("|", right, instruments) if instruments else right))
+            return f"{text(label)}: {formula}" if label else formula
+        case FreeCovariance(expr) | Restriction(expr) | Options(expr):
+            return text(expr)
+        case AddingUp(outcomes, total):
+            number = Unary("-", Number(-total)) if total < 0 else Number(abs(total))
+            return text(Equation((Sum(outcomes, ("+",) * len(outcomes)), number)))
+        case Definition(name, expression):
+            return f"{text(name)} := {text(expression)}"
+        case PlannedTest(name, equations):
+            return f"{text(name)} := test({', '.join(map(text, equations))})"
+        case By(group, unit):
+            return f"by({text(group)}, unit = {text(unit)})"
+        case Directive(name, argument):
+            return f"{name}({text(argument)})"

@@ -1,0 +1,93 @@
+"""Expressions as text, spaced as R's `deparse` spaces them, since that text names columns."""
+
+from decimal import Decimal
+
+from jointlm.language.grammar import is_quoted, is_token
+from jointlm.language.nodes import (
+    Argument,
+    Binary,
+    Call,
+    Equation,
+    Expr,
+    Name,
+    Number,
+    Paren,
+    Star,
+    String,
+    Subscript,
+    Sum,
+    Unary,
+)
+from jointlm.language.quoting import quote
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_LADDER = [("=",), ("~",), ("|",), ("&",), ("!",), COMPARISONS, ("+",), ("*", "/"), ("%in%", "%%", "%/%"), (":",)]
+_RANK = {op: rank for rank, ops in enumerate([*_LADDER, ("sign",), ("^",), ("[",)]) for op in ops}
+_UNSPACED = {"/", "^", ":", "%%", "%/%"}
+
+
+def text(expr: Expr) -> str:
+    """Text that parses to `expr`. A tree that was built in code gets the brackets that it needs."""
+    return _text(expr, 0, 0)
+
+
+def name_of(expr: Expr) -> str:
+    """What an outcome or a column made from `expr` is called."""
+    return expr.text if isinstance(expr, Name) else text(expr)
+
+
+def _text(expr: Expr, least: int, after: int) -> str:
+    """`expr` in a place that takes operators of rank `least` or above, and is followed by one of rank `after`."""
+    match expr:
+        case Name(name):
+            return name if is_token("NAME", name) and name[0] != "`" else quote(name, "`")
+        case Number(value):
+            return _number(value)
+        case String(value):
+            return quote(value, '"')
+        case Star():
+            return "*"
+        case Paren(inner):
+            return f"({text(inner)})"
+        case Call(function, arguments):
+            return f"{text(function)}({', '.join(map(_argument, arguments))})"
+        case Subscript(target, key):
+            return f"{_text(target, _RANK['['], _RANK['['])}[{_key(key)}]"
+        case Unary(op, operand):
+            # What comes before a prefix cannot take it apart. Only a tighter operator after it can.
+            rank = _RANK.get(op if op in "!~" else "sign", 0)
+            return f"({text(expr)})" if after > rank else op + _text(operand, rank + (op == "~"), after)
+        case Binary(op, left, right):
+            return _infix((left, right), (op,), _RANK[op], least, after)
+        case Sum(terms, signs):
+            return _infix(terms, signs[1:], _RANK["+"], least, after)
+        case Equation(sides):
+            return _infix(sides, ("=",) * (len(sides) - 1), _RANK["="], least, after)
+
+
+def _infix(operands: tuple[Expr, ...], ops: tuple[str, ...], rank: int, least: int, after: int) -> str:
+    if rank < least:
+        return f"({_infix(operands, ops, rank, 0, 0)})"
+    rightwards = ops == ("^",)
+    parts = [_text(operands[0], rank + (rightwards or rank == _RANK["=="]), rank)]
+    for place, (op, operand) in enumerate(zip(ops, operands[1:], strict=True), 1):
+        parts.append(op if op in _UNSPACED else f" {op} ")
+        parts.append(_text(operand, rank + (not rightwards), after if place == len(ops) else rank))
+    return "".join(parts)
+
+
+def _argument(argument: Argument) -> str:
+    return f"{text(Name(argument.name))} = {text(argument.value)}" if argument.name else text(argument.value)
+
+
+def _key(key: str) -> str:
+    raw = key == key.strip() and key.isprintable() and not is_quoted(key) and is_token("KEY", f"[{key}]")
+    return key if raw else quote(key, "`")
+
+
+def _number(value: float) -> str:
+    """The fewest digits that read back as `value`; in scientific notation only if that is shorter, as in R."""
+    shortest = repr(float(value))
+    mantissa, _, exponent = f"{Decimal(shortest):e}".partition("e")
+    scientific = f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent):+03d}" if value else "0"
+    return min(f"{Decimal(shortest):f}".removesuffix(".0"), scientific, key=len)

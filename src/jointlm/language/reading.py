@@ -1,0 +1,164 @@
+"""The ways in: text, files, lists and dicts to a `Spec`, with the checks that need all its statements."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from jointlm.errors import Span, SpecError
+from jointlm.language.nodes import Expr, Name
+from jointlm.language.spec import (
+    By,
+    Definition,
+    Directive,
+    Formula,
+    Options,
+    PlannedTest,
+    Spec,
+    Statement,
+    statement_text,
+)
+from jointlm.language.statements import check_hypothesis, classify
+from jointlm.language.syntax import MAX_CHARACTERS, cut, read_expressions, read_statement, source_of, unclosed
+
+SpecLike = str | os.PathLike[str] | Spec | Sequence[str | Statement] | Mapping[str, str]
+MAX_PROBLEMS = 200
+_UNINDENTED = re.compile(r"\n(?=[^\s)+])")
+
+
+def parse(text: str) -> Spec:
+    """The spec that `text` holds. Needs no data; raises `SpecError` at the first mistake."""
+    return _checked(_statements(text))
+
+
+def parse_expressions(text: str) -> tuple[Expr, ...]:
+    """Expressions or equations, parted by commas, semicolons or line ends."""
+    expressions = tuple(expr for words in cut(source_of(text)) for expr in read_expressions(words))
+    if not expressions:
+        raise SpecError("the text is empty. Write an expression or an equation, such as y1[x] = y2[x].")
+    for expr in expressions:
+        check_hypothesis(expr)
+    return expressions
+
+
+def as_spec(spec: SpecLike) -> Spec:
+    """A `Spec` from text, the path of a `.jlm` file, a list of statements, or a dict from labels to formulas."""
+    if isinstance(spec, Spec):
+        return spec
+    if isinstance(spec, str) and not _is_path(spec):
+        return parse(spec)
+    if isinstance(spec, str | os.PathLike):
+        return parse(read_text(spec))
+    if isinstance(spec, Mapping):
+        return _checked(_labelled(str(label), formula) for label, formula in spec.items())
+    if isinstance(spec, list | tuple):
+        texts = (statement_text(item) if isinstance(item, Statement) else item for item in spec)
+        return _checked(statement for text in texts for statement in _statements(text))
+    raise SpecError(
+        f"a spec is text, a path, or a list or dict of formulas, not {type(spec).__name__}. The data come after it."
+    )
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """The text of a UTF-8 file; of a huge one, only enough for `parse` to refuse it."""
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            return file.read(MAX_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise SpecError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        raise SpecError(f"cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def problems(text: str) -> list[SpecError]:
+    """Every mistake that shows without data, up to `MAX_PROBLEMS`, in the order of the text."""
+    errors: list[SpecError] = []
+    statements: list[Statement] = []
+    try:
+        for result in _attempts(source_of(text)):
+            if isinstance(result, SpecError):
+                errors.append(result)
+            else:
+                statements.append(result)
+            if len(errors) == MAX_PROBLEMS:
+                break
+    except SpecError as past_a_limit:
+        errors.append(past_a_limit)
+    spec = Spec(tuple(statements))
+    if not errors:  # a formula that could not be read is not also missing
+        errors += _absent(spec)
+    errors += islice(_repeated(spec), MAX_PROBLEMS - len(errors))
+    return sorted(errors, key=lambda error: error.span.start if error.span else 0)
+
+
+def _attempts(source: str) -> Iterator[Statement | SpecError]:
+    pieces = cut(source)
+    while words := next(pieces, None):
+        try:
+            yield classify(read_statement(words))
+        except SpecError as error:
+            yield error
+            # An open bracket swallows the statements after it, so look for the next one.
+            bracket = unclosed(words)
+            if bracket and (line := _UNINDENTED.search(source, bracket.span.end, words[-1].span.end)):
+                pieces = cut(source, line.end())
+
+
+def _statements(text: str) -> Iterator[Statement]:
+    return (classify(read_statement(words)) for words in cut(source_of(text)))
+
+
+def _is_path(text: str) -> bool:
+    return text.endswith(".jlm") and "\n" not in text and ("~" not in text[1:] or os.path.isfile(text))
+
+
+def _labelled(label: str, text: str) -> Formula:
+    match list(_statements(text)):
+        case [Formula(label=None) as formula] if label:
+            return replace(formula, label=Name(label))
+    raise SpecError(
+        f"each entry of a dict is a label and one formula without a label, but {label!r} has {text[:80]!r}. "
+        "For other statements, write the spec as text or as a list."
+    )
+
+
+def _checked(statements: Iterable[Statement]) -> Spec:
+    spec = Spec(tuple(statements))
+    for check in (_absent, _repeated):
+        for error in check(spec):
+            raise error
+    return spec
+
+
+def _absent(spec: Spec) -> Iterator[SpecError]:
+    if not spec.outcomes:
+        span = spec.statements[0].span if spec.statements else None
+        yield SpecError("the spec has no formula. Write at least one, such as y ~ x.", span)
+
+
+def _repeated(spec: Spec) -> Iterator[SpecError]:
+    seen: set[str] = set()
+    for what, way_out, span in _unique(spec):
+        if what in seen:
+            yield SpecError(f"{what} is given twice. {way_out}", span)
+        seen.add(what)
+
+
+def _unique(spec: Spec) -> Iterator[tuple[str, str, Span | None]]:
+    """All that a spec may say only once."""
+    for outcome in spec.outcomes:
+        way_out = "Join the right sides with +, or give each formula its own label, as in demand: qty ~ price."
+        yield f"the outcome {outcome.name!r}", way_out, outcome.left.span
+    for statement in spec.statements:
+        match statement:
+            case Definition(name) | PlannedTest(name):
+                yield f"the name {name.text!r}", "Rename one.", name.span
+            case Directive(kind):
+                way_out = {"subset": "Join the conditions with &.", "instruments": "Join the lists with +."}
+                yield f"{kind}(…)", way_out.get(kind, "Keep one."), statement.span
+            case By():
+                yield "by(…)", "Keep one.", statement.span
+            case Options(call):
+                yield from ((f"the option {a.name!r}", "Keep one.", a.span) for a in call.arguments)

@@ -1,0 +1,251 @@
+"""Deciding, from its shape, what kind of statement a tree is."""
+
+from jointlm.errors import SpecError, nearest
+from jointlm.language.arguments import bind
+from jointlm.language.grammar import between
+from jointlm.language.mistakes import RANDOM_EFFECTS
+from jointlm.language.nodes import (
+    Argument,
+    Binary,
+    Call,
+    Equation,
+    Expr,
+    Name,
+    Number,
+    Paren,
+    Star,
+    String,
+    Subscript,
+    Sum,
+    Unary,
+    children,
+    walk,
+)
+from jointlm.language.printing import COMPARISONS
+from jointlm.language.spec import (
+    AddingUp,
+    By,
+    Definition,
+    Directive,
+    Formula,
+    FreeCovariance,
+    Options,
+    PlannedTest,
+    Restriction,
+    Statement,
+    literal,
+    signed_number,
+)
+from jointlm.language.syntax import Tree
+
+_DIRECTIVES = {
+    "instruments": "instruments(z1 + z2)",
+    "weights": "weights(w)",
+    "cluster": "cluster(site)",
+    "subset": 'subset(age >= 18 & sex == "f")',
+}
+_OF_PARAMETERS = {"var", "cov", "cor", "sum", "same"}
+_KINDS = (
+    "A statement is a formula (y ~ x), an equation (y1[x] = y2[x]), a definition (name := …) or a call such as cov(…)."
+)
+
+
+def classify(tree: Tree) -> Statement:
+    head, body = tree.head, tree.body
+    if head and tree.defines:
+        return _definition(head, body)
+    if isinstance(body, Binary) and body.op == "~":
+        return _formula(head, body)
+    check_hypothesis(body)
+    if head:
+        raise SpecError(
+            "only a formula takes a label. To name a quantity or a test, write := for the colon.", head.span
+        )
+    if isinstance(body, Equation):
+        return _adding_up(body) or Restriction(body, span=body.span)
+    if isinstance(body, Call):
+        return _call(body)
+    if isinstance(next(iter(children(body)), None), Unary) or isinstance(body, Unary):
+        raise SpecError("this is no statement. To go on from the line above, end that line with the sign.", body.span)
+    raise SpecError(f"this is no statement. {_KINDS}", body.span)
+
+
+def check_hypothesis(expr: Expr) -> None:
+    """Refuse what cannot be an equation in parameters, nor a side of one."""
+    _refuse_tildes(expr)
+    for side in expr.sides if isinstance(expr, Equation) else (expr,):
+        if isinstance(side, Binary) and side.op == "==":
+            raise SpecError("write an equation with one =, not ==. To keep some rows, use subset(…).", side.span)
+        if isinstance(side, Binary) and side.op in COMPARISONS:
+            raise SpecError(f"only equations are supported, not inequalities. Write = for {side.op}.", side.span)
+
+
+def _refuse_tildes(expr: Expr) -> None:
+    for node in walk(expr):
+        match node:
+            case Equation((_, Unary("~"), *_)):
+                cause = "=~ is lavaan's latent variable, and jointlm has none. Every variable must be a column."
+            case Binary("~", _, Unary("~")):
+                cause = "~~ is lavaan's. Write cov(y1, y2) or var(y1), or convert the model with jointlm translate."
+            case Equation((Name(), Binary("~"))):
+                cause = "label a formula with a colon, as in demand: qty ~ price."
+            case Equation((Binary("~"), *_)):
+                cause = "a formula has no =. Compare inside a call, I(g == 1), or fix a coefficient with y[x] = 1."
+            case Unary("~"):
+                cause = "this ~ has no left side. Write an outcome before it, or list instruments without it."
+            case Binary("~"):
+                cause = "a statement has room for one ~, after its outcome. Does the line before it end in an operator?"
+            case _:
+                continue
+        raise SpecError(cause, node.span)
+
+
+def _formula(label: Name | None, body: Binary) -> Formula:
+    left, right, instruments = body.left, body.right, None
+    if isinstance(left, Binary) and left.op == "~":
+        _refuse_tildes(body)
+    if isinstance(right, Binary) and right.op == "|":
+        right, instruments = right.left, right.right
+        _check_terms(instruments)
+    _check_terms(right)
+    columns = _left_sides(left)
+    lefts, tags = (
+        tuple(c.value for c in columns),
+        tuple(c.name for c in columns) if columns[0].value is not left else (),
+    )
+    return Formula(label, lefts, right, instruments, tags, span=between(label or body, body))
+
+
+def _left_sides(left: Expr) -> tuple[Argument, ...]:
+    if isinstance(left, Sum) and "+" in left.signs[1:]:
+        cause = "a sum on the left is one outcome in R and several in lavaan. Write I(y1 + y2) or cbind(y1, y2)."
+        raise SpecError(cause, left.span)
+    columns = left.arguments if isinstance(left, Call) and left.function.text == "cbind" else (Argument(None, left),)
+    if not columns:
+        raise SpecError("cbind() needs outcomes: cbind(y1, y2).", left.span)
+    for column in columns:
+        _check_of_data(column.value)
+        if isinstance(column.value, Number | String) or column.value == Name("."):
+            raise SpecError("an outcome is a column, or computed from some. Quote a name with `…`.", column.value.span)
+    return columns
+
+
+def _check_of_data(expr: Expr) -> None:
+    """Refuse, in an expression over columns, what belongs to equations in parameters."""
+    for node in walk(expr):
+        if isinstance(node, Subscript):
+            cause = "square brackets name a coefficient, which cannot stand here. To keep some rows, use subset(…)."
+            raise SpecError(cause, node.span)
+        if isinstance(node, Star):
+            raise SpecError("this * has nothing to multiply. For all other columns, write a dot.", node.span)
+        if isinstance(node, Equation):
+            raise SpecError("compare values with ==, not =.", node.span)
+        if isinstance(node, Unary | Binary) and node.op == "~":
+            _refuse_tildes(node)
+
+
+def _check_terms(terms: Expr) -> None:
+    _check_of_data(terms)
+    if isinstance(terms, Binary) and terms.op == "|":
+        cause = "a formula takes one |, and all its instruments follow it: y ~ x + p | x + z. For 'or', use I(a | b)."
+        raise SpecError(cause, terms.span)
+    stack = [terms]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Paren) and isinstance(node.inner, Binary) and node.inner.op == "|":
+            raise SpecError(f"{RANDOM_EFFECTS} For 'or', use I(a | b).", node.span)
+        if not isinstance(node, Call):
+            stack += children(node)
+
+
+def _definition(name: Name, body: Expr) -> Definition | PlannedTest:
+    span = between(name, body)
+    if isinstance(body, Call) and body.function.text == "test":
+        if not body.arguments:
+            raise SpecError("test() needs an equation: test(y1[x] = y2[x]).", body.span)
+        equations = tuple(map(_as_equation, body.arguments))
+        for equation in equations:
+            check_hypothesis(equation)
+        return PlannedTest(name, equations, span=span)
+    check_hypothesis(body)
+    if isinstance(body, Equation):
+        raise SpecError("an equation has no value to name. To test it, write name := test(…).", body.span)
+    return Definition(name, body, span=span)
+
+
+def _as_equation(argument: Argument) -> Expr:
+    """In `test(ratio = 1)`, what reads as a named argument is an equation."""
+    value, span = argument.value, argument.span
+    if argument.name is None:
+        return value
+    first = Name(argument.name, span=span and span._replace(end=span.start + len(argument.name)))
+    return Equation((first, *(value.sides if isinstance(value, Equation) else (value,))), span=span)
+
+
+def _adding_up(equation: Equation) -> AddingUp | None:
+    match equation.sides:
+        case (Sum(terms, signs), number) | (number, Sum(terms, signs)):
+            total = signed_number(number)
+            if total is not None and "-" not in signs and all(map(_may_be_outcome, terms)):
+                return AddingUp(terms, total, span=equation.span)
+    return None
+
+
+def _may_be_outcome(term: Expr) -> bool:
+    return isinstance(term, Name | Call) and not any(
+        isinstance(node, Subscript | Star) or (isinstance(node, Call) and node.function.text in _OF_PARAMETERS)
+        for node in walk(term)
+    )
+
+
+def _call(call: Call) -> Statement:
+    match call.function.text:
+        case "cov":
+            return FreeCovariance(call, span=call.span)
+        case "same":
+            return Restriction(call, span=call.span)
+        case "by":
+            return _by(call)
+        case "options":
+            return _options(call)
+        case name if name in _DIRECTIVES:
+            return _directive(call)
+        case "test":
+            hint = "Give the test a name: name := test(…)."
+        case "var" | "cor" | "sum":
+            hint = "It needs an = and a value. Variances are free unless an equation says otherwise."
+        case "lm" | "systemfit" | "sem" | "lavaan":
+            hint = "To convert a call of R's, use jointlm translate."
+        case name:
+            hint = nearest(name, ["cov", "same", "by", "options", *_DIRECTIVES], _KINDS)
+    raise SpecError(f"{call.function.text}(…) is no statement. {hint}", call.function.span)
+
+
+def _by(call: Call) -> By:
+    given = bind(call, ("group", "unit"), required=2)
+    group, unit = given["group"], given["unit"]
+    if not isinstance(group, Name) or not isinstance(unit, Name):
+        wrong = unit if isinstance(group, Name) else group
+        raise SpecError("by takes the names of two columns, without quotes: by(firm, unit = year).", wrong.span)
+    if group == unit:
+        raise SpecError("the group and the unit must be different columns: by(firm, unit = year).", unit.span)
+    return By(group, unit, span=call.span)
+
+
+def _options(call: Call) -> Options:
+    for argument in call.arguments:
+        if argument.name is None:
+            raise SpecError('each option needs its name: options(method = "ml").', argument.span)
+        literal(argument.value)
+    return Options(call, span=call.span)
+
+
+def _directive(call: Call) -> Directive:
+    name = call.function.text
+    match call.arguments:
+        case (Argument(None, value),) if not isinstance(value, String):
+            (_check_terms if name == "instruments" else _check_of_data)(value)
+            return Directive(name, value, span=call.span)
+    raise SpecError(
+        f"{name} takes one expression, with no name and no quotes around it: {_DIRECTIVES[name]}.", call.span
+    )
