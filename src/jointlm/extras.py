@@ -12,5 +12,6 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise JointlmError(
-            f'this needs {module}, which cannot be imported ({error}). In a clone of jointlm, run: pip install ".[{extra}]"'
+            f"this needs {module}, which cannot be imported ({error}). "
+            f'In a clone of jointlm, run: pip install ".[{extra}]"'
         ) from error

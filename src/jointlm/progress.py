@@ -9,7 +9,7 @@ _DELAY = 1.0  # seconds; quick work shows no bar
 
 @contextmanager
 def progress(description: str, total: int | None = None, unit: str = "rows") -> Iterator[Callable[[int], object]]:
-    """Gives a function to call with each amount of work done. The bar goes to standard error and is wiped at the end."""
+    """Gives a function to call with each amount of work done. The bar goes to standard error, and is wiped."""
     if not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
         yield lambda _: None
         return

@@ -3,20 +3,42 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from jointlm.data.memory import InMemory
+from jointlm.data.source import Column
 
 
 class ArrowTable(InMemory):
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, file: str | None = None) -> None:
         super().__init__(table.column_names)
-        self._table, self.size = table, table.num_rows
+        self._table, self.size, self._file = table, table.num_rows, file
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
-        return self._table.select(positions).columns
+        return as_polars_means(self._table.select(positions)).columns
+
+    def _convert(self, values: Any, name: str, label: bool) -> Column:
+        column = super()._convert(values, name, label)
+        # Arrow and Polars wrap NumPy arrays without a copy, and their owner may still write to those.
+        return column.copy() if isinstance(column, np.ndarray) and self._file is None else column
 
     def frame(self) -> pd.DataFrame:
-        frame: pd.DataFrame = self._table.to_pandas(ignore_metadata=True)
-        return frame
+        return to_frame(self._table)
+
+
+def to_frame(table: Any) -> pd.DataFrame:
+    frame: pd.DataFrame = as_polars_means(table).to_pandas(ignore_metadata=True)
+    return frame
+
+
+def as_polars_means(table: Any) -> Any:
+    """Polars' Categorical has no order of its own. Its Enum has one, and is the only way to set a reference level."""
+    for position, field in enumerate(table.schema):
+        marks = b" ".join(field.metadata or ())
+        if pa.types.is_dictionary(field.type) and (b"_PL_ENUM" in marks or b"_PL_CATEGORICAL" in marks):
+            values = table.column(position).cast(pa.dictionary(pa.int32(), pa.large_string()))
+            values = values if b"_PL_ENUM" in marks else values.cast(pa.large_string())
+            table = table.set_column(position, field.name, values)
+    return table

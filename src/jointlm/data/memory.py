@@ -1,5 +1,6 @@
 """Tables that are held in memory."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointlm.data.columns import to_column
+from jointlm.data.columns import Reader
 from jointlm.data.source import Chunk, Coded, Column, Request, S, Source, take
 from jointlm.data.strays import Census
 from jointlm.data.threads import fold
@@ -35,14 +36,22 @@ def cut(whole: Chunk, request: Request) -> Iterator[Chunk]:
         yield Chunk(columns, whole.start + offset, size, history)
 
 
+def place_in_file(position: int, file: str) -> str:
+    return f"data row {position + 1:,} of {file}"
+
+
 class Header:
-    """The names of a table's columns. One that stands twice is an error only when it is used."""
+    """The names of a table's columns. One that stands twice is an error only when it is used.
+
+    Columns without a name are row labels that R or pandas wrote, or a spreadsheet's margin: `.` must not take them in.
+    """
 
     def __init__(self, names: Iterable[object]) -> None:
         every = [str(name) for name in names]
         self._positions = {name: position for position, name in enumerate(every)}
+        self.width = len(every)
         self._repeated = Counter(every) - Counter(set(every)) if len(self._positions) < len(every) else ()
-        self.names = tuple(self._positions)
+        self.names = tuple(name for name in self._positions if name and not name.startswith("__index_level_"))
 
     def position(self, name: str) -> int:
         if name in self._repeated:
@@ -55,19 +64,22 @@ class Header:
 class InMemory(Source):
     """Converts each column when it is first needed, and keeps it."""
 
+    _reader = Reader()
+    _file: str | None = None
+
     def __init__(self, names: Iterable[object]) -> None:
         self._header = Header(names)
         self.names = self._header.names
         self._columns: dict[tuple[str, bool], Column] = {}
 
+    @abstractmethod
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         """The arrays of these columns, as their library holds them."""
-        raise NotImplementedError
 
     def _convert(self, values: Any, name: str, label: bool) -> Column:
-        column = to_column(values, name, label)
+        column = self._reader.column(values, name, label)
         if not label and isinstance(column, Coded) and column.kind == "text":
-            Census.of(column).judge(name, self.where)
+            Census.of(column, 0, self._reader.decimal).judge(name, self.where)
         return column
 
     def gather(self, request: Request, purpose: str = "") -> Chunk:
@@ -76,8 +88,7 @@ class InMemory(Source):
             arrays = self._arrays([self._header.position(name) for name, _ in new])
             for key, values in zip(new, arrays, strict=True):
                 self._columns[key] = self._convert(values, *key)
-        size = len(self.index()) if self.size is None else self.size
-        return Chunk({key[0]: self._columns[key] for key in keys}, 0, size)
+        return Chunk({key[0]: self._columns[key] for key in keys}, 0, self.size or 0)
 
     def schema(self, request: Request) -> Chunk:
         return Chunk({name: take(column, slice(0)) for name, column in self.gather(request).columns.items()}, 0, 0)
@@ -92,13 +103,13 @@ class InMemory(Source):
         return pd.RangeIndex(self.size or 0)
 
     def where(self, position: int) -> str:
-        return f"row {position}"
+        return f"row {position}" if self._file is None else place_in_file(position, self._file)
 
 
 class PandasFrame(InMemory):
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, file: str | None = None) -> None:
         super().__init__(frame.columns.tolist())
-        self._frame, self.size = _snapshot(frame), len(frame)
+        self._frame, self.size, self._file = _snapshot(frame), len(frame), file
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         return [pandas_array(self._frame, position) for position in positions]
@@ -107,6 +118,8 @@ class PandasFrame(InMemory):
         return self._frame.index.copy()
 
     def where(self, position: int) -> str:
+        if self._file is not None:
+            return super().where(position)
         label = self._frame.index[position : position + 1].tolist()[0]
         return f"row {label!r}" if self._frame.index.is_unique else f"row {label!r} (position {position})"
 

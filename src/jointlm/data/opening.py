@@ -1,5 +1,6 @@
 """Which source serves which kind of data."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,6 +8,9 @@ import pandas as pd
 import pyarrow as pa
 
 from jointlm.data.arrow import ArrowTable
+from jointlm.data.cluster import DaskFrame
+from jointlm.data.files import open_file
+from jointlm.data.foreign import reading
 from jointlm.data.memory import Arrays, Columns, PandasFrame
 from jointlm.data.source import Column, Source
 from jointlm.errors import DataError
@@ -20,10 +24,16 @@ def open_source(data: Any) -> Source:
         return data
     if isinstance(data, Mapping):
         return Arrays(data)
+    if isinstance(data, str | os.PathLike):
+        return open_file(data)
+    if hasattr(data, "to_delayed") and hasattr(data, "columns"):
+        return DaskFrame(data)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        return ArrowTable(pa.table(data))
+        with reading("the table"):
+            return ArrowTable(pa.table(data))
     raise DataError(
-        f"the data must be a pandas, Polars, Arrow or Dask table, a dict of arrays or a path, not {type(data).__name__}."
+        "the data must be a pandas, Polars, Arrow or Dask table, a dict of arrays or a path, "
+        f"not {type(data).__name__}.{' Call its collect() first.' if hasattr(data, 'collect') else ''}"
     )
 
 

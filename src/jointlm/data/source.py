@@ -58,6 +58,9 @@ class Source(ABC):
 
     names: tuple[str, ...]
     size: int | None = None  # the number of rows, where that is known without reading them
+    remote: bool = (
+        False  # the rows lie on a cluster: only `schema` and `reduce` work, and `start` restarts per partition
+    )
 
     @abstractmethod
     def schema(self, request: Request) -> Chunk:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jointlm.data.source import Coded
 from jointlm.errors import DataError, ModelWarning
 
-NUMBER = r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*"
-_NUMBER = re.compile(NUMBER)
+_NUMBER = {mark: re.compile(rf"\s*[-+]?([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][-+]?[0-9]+)?\s*") for mark in ".,"}
 _DRESSED = re.compile(r"[\s<>=≤≥~$€£¥(+−–-]*(\d+([,.'’\s]\d{3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?[\s%$€£¥*)-]*")
 _PLACEHOLDER = re.compile(r"\s*(\W*|\.[a-z]|#.*|n[./]?a\.?|nan|null|missing|-?inf)\s*", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*,\d+([eE][-+]?\d+)?\s*")
@@ -29,14 +29,15 @@ class Census:
     words: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, column: Coded, start: int = 0) -> "Census":
+    def of(cls, column: Coded, start: int = 0, decimal: str = ".") -> "Census":
         levels = column.levels
-        numeric = np.array([_NUMBER.fullmatch(level) is not None for level in levels], dtype=bool)
+        numeric = np.array([_NUMBER[decimal].fullmatch(level) is not None for level in levels], dtype=bool)
         if not numeric.any() and not any(map(_DRESSED.fullmatch, levels[:_MANY])):  # the usual case needs no counts
-            return cls(int(np.count_nonzero(column.codes >= 0)), 0, {}, dict.fromkeys(levels[:_MANY], -1))
+            filled = np.flatnonzero(column.codes >= 0)
+            return cls(len(filled), 0, {}, dict.fromkeys(levels[:_MANY], start + int(filled[0]))) if levels else cls()
         counts = np.bincount(column.codes + 1, minlength=len(levels) + 1)[1:]
 
-        def first_rows(wanted: "np.typing.NDArray[np.bool_]") -> dict[str, int]:
+        def first_rows(wanted: NDArray[np.bool_]) -> dict[str, int]:
             codes = np.flatnonzero(wanted & (counts > 0))[:_MANY]
             return {levels[code]: start + int(np.argmax(column.codes == code)) for code in codes}
 
@@ -59,10 +60,13 @@ class Census:
         mostly_dressed = len(dressed) > _MANY // 2
         return next(iter(self.words)) if mostly_numbers or mostly_dressed or not true_words else None
 
-    def judge(self, name: str, where: Callable[[int], str]) -> None:
-        """Let a column of text become a factor, unless it is really numbers."""
+    def refuse_strays(self, name: str, where: Callable[[int], str]) -> None:
         if (cell := self.stray()) is not None:
             raise stray_error(name, cell, where(self.words[cell]))
+
+    def judge(self, name: str, where: Callable[[int], str]) -> None:
+        """Let a column of text become a factor, unless it is really numbers."""
+        self.refuse_strays(name, where)
         if self.words or not self.numbers:
             return
         cell, row = next(iter(self.numbers.items()))
@@ -73,7 +77,7 @@ class Census:
         warnings.warn(f"{cause}, so it is a factor, as in R. {ways}", ModelWarning, stacklevel=2)
 
 
-def stray_error(name: str, cell: str, place: str) -> DataError:
+def stray_error(name: str, cell: str, place: str, expected: str = "numbers") -> DataError:
     if _DECIMAL_COMMA.fullmatch(cell):
         mend = "If that is a decimal comma, read the file with decimal=','; remove commas between thousands"
     elif _PLACEHOLDER.fullmatch(cell):
@@ -81,7 +85,7 @@ def stray_error(name: str, cell: str, place: str) -> DataError:
     else:
         mend = "Mend the cell"
     return DataError(
-        f"column {name!r} looks like numbers, but {place} holds {cell[:60]!r}, which is not a number. "
+        f"column {name!r} looks like {expected}, but {place} holds {cell[:60]!r}. "
         f"{mend}. If the cells are labels, write {_as_factor(name)}."
     )
 

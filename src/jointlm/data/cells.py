@@ -1,0 +1,94 @@
+"""Tables whose cells are all text, as in CSV: what a column's type is, and what a header looks like."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from jointlm.data.columns import LOGICAL_LEVELS, MISSING, Reader, dates_error, is_long, to_arrow, to_numbers, to_text
+from jointlm.data.memory import to_pandas
+from jointlm.data.source import Coded, Column
+from jointlm.errors import DataError, listing
+
+_LOGICAL = dict.fromkeys(["FALSE", "False", "false", "F"], 0) | dict.fromkeys(["TRUE", "True", "true", "T"], 1)
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T]\d\d?:.*)?")
+
+
+@dataclass(frozen=True)
+class Cells(Reader):
+    """Types a column as R's `read.csv` does: numbers if all its cells are, else logicals, else text."""
+
+    missing: tuple[str, ...] = MISSING
+    decimal: str = "."
+
+    def column(self, values: Any, name: str, label: bool) -> Column:
+        values = to_arrow(values)
+        numbers = self._numbers(values) if self.missing == MISSING else None  # most need no cleaning
+        if numbers is None:
+            values = self._clean(values)
+            numbers = self._numbers(values)
+        if numbers is not None:
+            return self.text(values, name) if label and is_long(numbers) else numbers
+        text = to_text(values)
+        if all(level in _LOGICAL for level in text.levels):
+            recode = np.array([*map(_LOGICAL.get, text.levels), -1], dtype=np.int32)
+            return Coded(recode[text.codes], LOGICAL_LEVELS, "logical")
+        if not label and all(map(_DATE.fullmatch, text.levels)):
+            raise dates_error(name)
+        return text
+
+    def text(self, values: Any, name: str) -> Coded:
+        return to_text(self._clean(to_arrow(values)))
+
+    def settles(self, values: Any, column: Column, label: bool) -> bool:
+        # A stray further down is an error, except among labels, where it makes text of the whole column.
+        if not isinstance(column, Coded):
+            return not label and not np.isnan(column).all()
+        return column.kind == "text" or (not label and {0, 1} <= set(np.unique(column.codes)))
+
+    def frame(self, names: Sequence[str], arrays: Sequence[Any]) -> pd.DataFrame:
+        """Every column, typed but unchecked. Whole numbers stay whole, so that ids are written back as they came."""
+        columns = {}
+        for position, (name, values) in enumerate(zip(names, arrays, strict=True)):
+            column = self.column(values, name, label=True)
+            whole = isinstance(column, np.ndarray) and (column == np.trunc(column)).all()
+            if name or values.null_count < len(values):
+                columns[position] = np.asarray(column, np.int64) if whole else to_pandas(column)
+        return pd.DataFrame(columns).set_axis([names[position] for position in columns], axis=1)
+
+    def _clean(self, values: Any) -> Any:
+        if pc.any(pc.starts_with(values, ' "')).as_py():  # Arrow takes a quote after a space for text
+            values = pc.replace_substring_regex(values, r'^ "(.*)"\s*$', r"\1")
+        values = pc.utf8_trim_whitespace(values)
+        return pc.if_else(pc.is_in(values, pa.array(self.missing, values.type)), None, values)
+
+    def _numbers(self, values: Any) -> NDArray[np.float64] | None:
+        if self.decimal != ".":
+            values = pc.replace_substring(pc.replace_substring(values, ".", "?"), self.decimal, ".")
+        try:
+            to_numbers(values[:32])  # a cast goes on to the end after it fails, and slowly
+            return to_numbers(values)
+        except pa.ArrowInvalid:
+            return None
+
+
+def column_names(header: Sequence[str], file: str) -> list[str]:
+    """The first row that is not empty, unless it is plainly something else."""
+    names = [name.strip() for name in header]
+    given = [name for name in names if name]
+    if not given:
+        raise DataError(f"{file} is empty.")
+    if len(given) == 1 and len(names) > 2:
+        raise DataError(
+            f"{file} begins with {given[0][:60]!r}, which looks like a title above the header. "
+            "Give the number of lines before the header as skip."
+        )
+    if all(re.fullmatch(r"[-+\d.,eE]*\d", name) and name[0] not in "eE" for name in given):
+        raise DataError(f"{file} begins with {listing(given)}, which are numbers. It needs a header of column names.")
+    return names
