@@ -9,6 +9,7 @@ from jointlm.version import __version__
 if TYPE_CHECKING:
     from jointlm.api import Fit, Model, compile, fit
     from jointlm.language import Spec, parse
+    from jointlm.migrate import translate
 
 # Loaded on first use, so that commands which need no data never import NumPy or pandas.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "compile": "api",
     "fit": "api",
     "parse": "language",
+    "translate": "migrate",
 }
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "compile",
     "fit",
     "parse",
+    "translate",
 ]
 
 
