@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from jointlm.data.columns import Reader
 from jointlm.data.memory import InMemory
 from jointlm.data.source import Column
 
 
 class ArrowTable(InMemory):
-    def __init__(self, table: Any, file: str | None = None) -> None:
+    def __init__(self, table: Any, file: str | None = None, reader: Reader | None = None) -> None:
         super().__init__(table.column_names)
+        self._reader = reader or self._reader
         self._table, self.size, self._file = table, table.num_rows, file
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
-        return as_polars_means(self._table.select(positions)).columns
+        return list(as_polars_means(self._table.select(positions)).columns)
 
     def _convert(self, values: Any, name: str, label: bool) -> Column:
         column = super()._convert(values, name, label)

@@ -1,7 +1,8 @@
 """Tables whose cells are all text, as in CSV: what a column's type is, and what a header looks like."""
 
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,10 @@ from numpy.typing import NDArray
 from jointlm.data.columns import LOGICAL_LEVELS, MISSING, Reader, dates_error, is_long, to_arrow, to_numbers, to_text
 from jointlm.data.memory import to_pandas
 from jointlm.data.source import Coded, Column
-from jointlm.errors import DataError, listing
+from jointlm.errors import DataError, ModelWarning, listing
 
 _LOGICAL = dict.fromkeys(["FALSE", "False", "false", "F"], 0) | dict.fromkeys(["TRUE", "True", "true", "T"], 1)
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|mean|average)\W*", re.IGNORECASE)
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T]\d\d?:.*)?")
 
 
@@ -92,3 +94,11 @@ def column_names(header: Sequence[str], file: str) -> list[str]:
     if all(re.fullmatch(r"[-+\d.,eE]*\d", name) and name[0] not in "eE" for name in given):
         raise DataError(f"{file} begins with {listing(given)}, which are numbers. It needs a header of column names.")
     return names
+
+
+def warn_of_totals(first_column: Any, where: Callable[[int], str]) -> None:
+    """A spreadsheet's row of totals is good numbers in every column that a model uses, and would decide the fit."""
+    cell = first_column[-1].as_py() if len(first_column) else None
+    if cell and _TOTAL.fullmatch(cell) and pc.index(first_column, cell).as_py() == len(first_column) - 1:
+        cause = f"{where(len(first_column) - 1)} begins with {cell!r}. If it sums up the rows above, delete it."
+        warnings.warn(cause, ModelWarning, stacklevel=2)

@@ -26,13 +26,18 @@ class Reader:
         """A `label` only tells rows apart, so it may hold dates, and ids too long for float64."""
         if isinstance(values, np.ndarray) and values.dtype.kind in ("f" if label else "fiu"):
             return values.astype(np.float64, copy=False)
+        if isinstance(values, np.ndarray) and values.dtype.kind == "c":
+            raise DataError(f"column {name!r} holds complex numbers. Use their real and imaginary parts.")
         if isinstance(values, pd.Categorical):
             return _categories(values.codes, values.categories.tolist(), bool(values.ordered), name)
         if isinstance(values, pd.arrays.PeriodArray):
             values = values.to_timestamp()
         if isinstance(values, pa.ChunkedArray) and pa.types.is_dictionary(values.type):
             values = _with_one_dictionary(values, name)
-        return _from_arrow(to_arrow(values), name, label)
+        try:
+            return _from_arrow(to_arrow(values), name, label)
+        except pa.ArrowException as error:
+            raise DataError(f"column {name!r} holds cells that are neither numbers nor text: {error}") from error
 
     def text(self, values: Any, name: str) -> Coded:
         """The same cells as text, because others in their column are."""

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jointlm.data.cells import Cells, column_names
+from jointlm.data.cells import Cells, column_names, warn_of_totals
 from jointlm.data.memory import InMemory, place_in_file
 from jointlm.data.source import Source
 from jointlm.data.streamed import Stamp, Streamed
@@ -187,6 +187,7 @@ class SmallText(InMemory):
         self.size = len(self._table)
         if self.size + rows.header_line < line_count and any(map(_spans_lines, self._table.columns)):
             rows.check_quotes()
+        warn_of_totals(self._table[0], self.where)
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         return [self._table[position] for position in positions]

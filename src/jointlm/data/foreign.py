@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from jointlm.data.arrow import as_polars_means, to_frame
-from jointlm.data.cells import Cells, column_names
+from jointlm.data.cells import Cells, column_names, warn_of_totals
 from jointlm.data.columns import iso, to_arrow
 from jointlm.data.memory import InMemory, PandasFrame, pandas_array
 from jointlm.data.source import Column, Source
@@ -58,14 +58,17 @@ class Sheet(InMemory):
     def __init__(self, path: Path, file: str, cells: Cells, sheet: str | int | None, skip: int) -> None:
         with require("python_calamine", "excel").CalamineWorkbook.from_path(path) as book:
             name = _sheet_name(book.sheet_names, sheet, file)
-            grid = np.array(book.get_sheet_by_name(name).to_python(skip_empty_area=False), dtype=object, ndmin=2)
+            contents = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+        grid = np.array(contents, dtype=object, ndmin=2)
         filled = grid != ""
         rows = skip + np.flatnonzero(filled[skip:].any(axis=1))
-        grid = np.where(filled, grid, None)[rows][:, filled[rows].any(axis=0)]
+        grid[~filled] = None
+        grid = grid[rows][:, filled[rows].any(axis=0)]
         self._names = column_names(_as_text(grid[0]).fill_null("").to_pylist() if len(grid) else [], file)
         super().__init__(self._names)
         self._grid, self._rows, self._file = grid[1:], rows[1:] + 1, f"sheet {name!r} of {file}"
         self._reader, self._cells, self.size = cells, cells, len(self._grid)
+        warn_of_totals(_as_text(self._grid[:, 0]), self.where)
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         return [_as_text(self._grid[:, position]) for position in positions]

@@ -136,49 +136,6 @@ def pandas_array(frame: pd.DataFrame, position: int) -> Any:
     return frame._get_column_array(position)  # type: ignore[operator]
 
 
-class Arrays(InMemory):
-    """A dict of arrays, lists or Series, matched by position."""
-
-    def __init__(self, arrays: Mapping[Any, Any]) -> None:
-        super().__init__(arrays)
-        self._values = [_own_copy(values, name) for name, values in arrays.items()]
-        lengths = {len(values): name for name, values in zip(arrays, self._values, strict=True)}
-        if len(lengths) > 1:
-            shown = ", ".join(f"{name!r} has {length:,} rows" for length, name in lengths.items())
-            raise DataError(f"the columns differ in length: {shown}.")
-        self.size = next(iter(lengths), 0)
-        indexes = [values.index for values in arrays.values() if isinstance(values, pd.Series)]
-        if not all(index.equals(indexes[0]) for index in indexes):
-            raise DataError("the Series in the data have different indexes. Align them first: pd.DataFrame(data).")
-        self._index = indexes[0].copy() if indexes else pd.RangeIndex(self.size)
-
-    def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
-        return [self._values[position] for position in positions]
-
-    def index(self) -> "pd.Index[Any]":
-        return self._index.copy()
-
-    def frame(self) -> pd.DataFrame:
-        columns = {name: pd.Series(self._values[self._header.position(name)], copy=True) for name in self.names}
-        return pd.DataFrame(columns).set_axis(self.index())
-
-
-def _own_copy(values: Any, name: object) -> Any:
-    if type(values) is np.ndarray and values.ndim == 1:
-        return values.astype(values.dtype.newbyteorder("="))
-    if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__") or _depth(values) != 1:
-        raise DataError(f"column {name!r} must be a list or an array of one dimension. Pass a constant through env.")
-    if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
-    if hasattr(values, "to_pandas"):  # Arrow and Polars, whose categories NumPy would lose
-        values = values.to_pandas()
-    return pandas_array(pd.Series(values, copy=True).to_frame(), 0)
-
-
-def _depth(values: Any) -> int:
-    return len(getattr(values, "shape", [None]))
-
-
 class Columns(InMemory):
     """Columns that need no conversion and no checks."""
 

@@ -7,11 +7,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from jointlm.data.arrays import Arrays
 from jointlm.data.arrow import ArrowTable
 from jointlm.data.cluster import DaskFrame
 from jointlm.data.files import open_file
 from jointlm.data.foreign import reading
-from jointlm.data.memory import Arrays, Columns, PandasFrame
+from jointlm.data.memory import Columns, PandasFrame
 from jointlm.data.source import Column, Source
 from jointlm.errors import DataError
 

@@ -11,12 +11,29 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from jointlm.data.arrow import ArrowTable, as_polars_means, to_frame
-from jointlm.data.source import Source
+from jointlm.data.columns import Reader
+from jointlm.data.source import Coded, Column, Source
 from jointlm.data.streamed import Stamp, Streamed
 from jointlm.errors import DataError
 
 SMALL_CELLS = 4_000_000  # a larger table is streamed
 _BATCH_CELLS = 1 << 18
+
+
+class _LostCategories(Reader):
+    """Parquet keeps only categories of text. Others come back as numbers, which would get a slope."""
+
+    def __init__(self, schema: Any) -> None:
+        saved = (schema.pandas_metadata or {}).get("columns", ())
+        self._names = {column["name"] for column in saved if column["pandas_type"] == "categorical"}
+
+    def column(self, values: Any, name: str, label: bool) -> Column:
+        column = super().column(values, name, label)
+        if name in self._names and not label and not isinstance(column, Coded):
+            raise DataError(
+                f"column {name!r} was saved as categories, but Parquet kept only numbers. Write factor({name})."
+            )
+        return column
 
 
 class Parquet(Streamed):
@@ -32,6 +49,7 @@ class Parquet(Streamed):
         schemas = [dataset.schema, *(part.physical_schema for part in parts)]
         self._schema = pa.unify_schemas(schemas, promote_options="permissive")
         super().__init__(self._schema.names, name, stamp)
+        self._reader = _LostCategories(dataset.schema)
         self.size = sum(part.metadata.num_rows for part in parts)
 
     def _tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
@@ -55,7 +73,7 @@ class Parquet(Streamed):
     def held_if_small(self) -> Source:
         if (self.size or 0) * self._header.width > SMALL_CELLS:
             return self
-        return ArrowTable(pa.concat_tables(self._read(range(self._header.width))), self._file)
+        return ArrowTable(pa.concat_tables(self._read(range(self._header.width))), self._file, self._reader)
 
 
 def _column(batch: Any, field: Any, keys: dict[str, Any]) -> Any:

@@ -140,6 +140,7 @@ class InPieces(Source):
 
     def reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
         count = partial(_count, self._unjudged(request), self._reader.decimal)
+        summary: S
         summary, censuses = self._reduce(request, partial(_both, summarise, count), partial(_merge_both, merge))
         self._judge(censuses)
         return summary

@@ -34,7 +34,7 @@ class Census:
         numeric = np.array([_NUMBER[decimal].fullmatch(level) is not None for level in levels], dtype=bool)
         if not numeric.any() and not any(map(_DRESSED.fullmatch, levels[:_MANY])):  # the usual case needs no counts
             filled = np.flatnonzero(column.codes >= 0)
-            return cls(len(filled), 0, {}, dict.fromkeys(levels[:_MANY], start + int(filled[0]))) if levels else cls()
+            return cls(len(filled), 0, {}, {levels[column.codes[row]]: start + int(row) for row in filled[:_MANY]})
         counts = np.bincount(column.codes + 1, minlength=len(levels) + 1)[1:]
 
         def first_rows(wanted: NDArray[np.bool_]) -> dict[str, int]:

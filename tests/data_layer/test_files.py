@@ -1,0 +1,255 @@
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyreadstat
+import pytest
+from reading import cells, column, table, types
+
+from jointlm import progress
+from jointlm.data import Request, open_file
+from jointlm.errors import DataError, ModelWarning
+
+FILES = Path(__file__).parent / "files"
+CLEAN = "y,g,x\n1.5,a b,1\n,None,2\n-3,é,NA\n"
+TABLE = {"y": [1.5, None, -3], "g": ["a b", "None", "é"], "x": [1, 2, None]}
+FROM_R = {
+    "y": [0.1, 2.5, None, -4e-300],
+    "n": [1, None, 3, 4],
+    "word": ["None", None, 'a, "b"', "é"],
+    "flag": ["TRUE", "FALSE", None, "TRUE"],
+    "arm": ["placebo", "drug", None, "drug"],
+    "dose": ["low", "high", "low", None],
+    "day": ["2020-01-31", None, "1969-12-31", "2021-02-01"],
+}
+
+
+@pytest.fixture(params=["small", "streamed"])
+def either_way(request):
+    if request.param == "streamed":
+        request.getfixturevalue("streaming")
+
+
+def zipped(content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("d.csv", content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        *((CLEAN.replace(",", sep), {}) for sep in (",", ";", "\t", "|", ", ", " , ")),
+        *((CLEAN.replace("\n", end), {}) for end in ("\r\n", "\r", "\n\n", "\n,,\n", "\n \n", ",\n")),
+        ("\ufeff" + CLEAN.rstrip(), {}),
+        ("\n,,\n" + CLEAN, {}),
+        ('"y", "g", "x"\n"1.5", "a b", 1\n, "None", 2\n-3, "é", NA\n', {}),
+        (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+        ("Trial, 2020\n\n" + CLEAN, {"skip": 1}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "UTF-16"}),
+        (CLEAN.replace("NA", "-99"), {"na": ["-99"]}),
+        (CLEAN.replace(",", ":"), {"sep": ":"}),
+    ],
+)
+def test_ways_to_write_one_table(either_way, write, content, options):
+    assert table(open_file(write(content), **options)) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    {
+        "gz": gzip.compress,
+        "bz2": bz2.compress,
+        "xz": lzma.compress,
+        "zip": zipped,
+        "zst": lambda content: pa.compress(content, "zstd", asbytes=True),
+    }.items(),
+)
+def test_compressed(either_way, write, suffix, compress):
+    whole = compress(CLEAN.encode())
+    assert table(write(whole, f"d.csv.{suffix}")) == TABLE
+    with pytest.raises(DataError, match="cannot read"):
+        table(write(whole[:-9], f"cut.csv.{suffix}"))
+
+
+def test_standard_input_can_be_read_twice(either_way, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    source = open_file("-")
+    assert table(source) == table(source) == TABLE
+    assert source.where(0) == "line 2 of standard input"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace(",", ";").replace(".", ","), "line 2 .*'1,5'.*decimal=','"),
+        ("Trial results\n" + CLEAN, "title.*skip"),
+        ("Trial results,,\n" + CLEAN, "title.*skip"),
+        (CLEAN.encode("cp1252"), "encoding"),
+        (CLEAN.encode("utf-16"), "encoding"),
+        (CLEAN.encode("utf-16-le"), "encoding"),
+        (CLEAN + "\n1,a\n", "line 6 .* has 2 cells, but the header on line 1 has 3"),
+        (CLEAN + "1,a,2,3\n", "line 5 .* has 4 cells"),
+        ('y,g\n1,a\n2,"b\n3,c\n', "quote on line 3"),
+        ('y,g\n1,"two\nlines"\n\n2,b\n.,c\n', r"column 'y'.*line 6 .*'\.'"),
+        ("1,2\n3,4\n", "header"),
+        ("x,x\n1,2\n", "several columns"),
+        ("d\n2020-01-31\n", "dates"),
+        ("", "empty"),
+    ],
+)
+def test_what_cannot_be_read_names_its_cause(either_way, write, content, message):
+    with pytest.raises(DataError, match=message):
+        table(write(content))
+
+
+def test_with_decimal_commas_a_point_is_a_stray(either_way, write):
+    with pytest.raises(DataError, match=r"'1\.234'"):
+        table(open_file(write("x;y\n1,5;1\n2,5;1\n1.234;1\n"), decimal=","))
+
+
+def test_a_header_alone_and_a_single_column(either_way, write):
+    assert table(write("x,y")) == {"x": [], "y": []}
+    assert table(write("my x\n+1\n1e3\n")) == {"my x": [1, 1000]}
+
+
+def test_a_row_of_totals_is_pointed_out(write):
+    with pytest.warns(ModelWarning, match="line 4 .*'Total'"):
+        open_file(write("id,x\n1,2\n2,3\nTotal,5\n"))
+
+
+def test_na_can_be_a_level(write):
+    assert table(open_file(write("x\nNA\nEU\n"), na=[])) == {"x": ["NA", "EU"]}
+
+
+def test_floats_are_parsed_exactly(either_way, write):
+    numbers = np.random.default_rng(0).integers(0, 0x7FF << 52, 500).view(float).tolist()
+    assert cells(column(write("\n".join(["x", *map(repr, numbers)])))) == numbers
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sep": "ab"}, "one character"),
+        ({"decimal": ";"}, "decimal must"),
+        ({"skip": -1}, "skip must"),
+        ({"encoding": "klingon"}, "no encoding"),
+        ({"sheet": 1}, "sheet cannot be set for text"),
+    ],
+)
+def test_wrong_options(write, options, message):
+    with pytest.raises(DataError, match=message):
+        open_file(write(CLEAN), **options)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "xlsx", "dta", "sas7bdat", "xpt", "rds", "rda"])
+def test_damaged_files(write, suffix):
+    with pytest.raises(DataError, match=suffix):
+        table(write(CLEAN, f"d.{suffix}"))
+
+
+def test_only_local_files_that_exist(tmp_path):
+    for path, message in [(tmp_path / "no.csv", "no file"), (f"file://{tmp_path}", "local"), (tmp_path, "without")]:
+        with pytest.raises(DataError, match=message):
+            open_file(path)
+
+
+@pytest.mark.parametrize("name", ["from_r.csv", "from_r_semicolons.csv", "from_r.rds", "tibble.rds"])
+def test_files_that_r_wrote(name):
+    source = open_file(FILES / name, **({"decimal": ","} if "semicolons" in name else {}))
+    found = table(source, labels=["day", "time"])
+    assert (found.pop("time")[:2], found) == (["2020-01-31 10:30:00", None], FROM_R)
+    assert source.frame().y.iloc[1] == 2.5
+    with pytest.raises(DataError, match="dates"):
+        column(source, "day")
+
+
+def test_rds_keeps_the_order_of_levels():
+    assert types(open_file(FILES / "from_r.rds"), Request(("arm", "dose"))) == {
+        "arm": ("category", ("placebo", "unused", "drug")),
+        "dose": ("ordered", ("low", "high")),
+    }
+    with pytest.raises(DataError, match="no data frame"):
+        open_file(FILES / "vector.rds")
+
+
+def test_excel(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "d.xlsx"
+    for row in [["A title"], [], ["y", "g", "x"], ["1.5", "a b", 1], [], [None, "None", 2], [-3, "é", "NA"]]:
+        book.active.append([None, *row])
+    other = book.create_sheet("other")
+    for row in [["x", "flag", 2020], [0.1, True, pd.Timestamp("2020-01-31")], [2, False], ["12o"]]:
+        other.append(row)
+    book.save(path)
+    assert table(open_file(path, skip=1)) == TABLE
+    assert table(open_file(path, sheet=2, na="12o"), ["2020"]) == {
+        "x": [0.1, 2, None],
+        "flag": ["TRUE", "FALSE", None],
+        "2020": ["2020-01-31", None, None],
+    }
+    for options, message in [({}, "title"), ({"sheet": "other"}, "row 4 of sheet 'other'"), ({"sheet": 3}, "no sheet")]:
+        with pytest.raises(DataError, match=message):
+            table(open_file(path, **options))
+
+
+def test_stata_labels_and_missing_values(tmp_path):
+    data = pd.DataFrame({"arm": [2, 1, "a"], "age": [40, 99, "b"], "y": [0.1, "a", None]}, dtype=object)
+    labels = {"arm": {1: "placebo", 2: "drug", "a": "lost"}, "age": {99: "refused"}}
+    missing = {"arm": ["a"], "age": ["b"], "y": ["a"]}
+    pyreadstat.write_dta(data, path := tmp_path / "d.dta", variable_value_labels=labels, missing_user_values=missing)
+    with pytest.warns(ModelWarning, match="99 = refused"):
+        assert table(path) == {"arm": ["drug", "placebo", None], "age": [40, 99, None], "y": [0.1, None, None]}
+    assert column(path, "arm").levels == ("placebo", "drug")
+    assert open_file(path).frame().arm.iloc[0] == "drug"
+
+
+def test_a_file_read_column_by_column_must_not_change(tmp_path):
+    pd.DataFrame(TABLE).to_feather(path := tmp_path / "d.feather")
+    source = open_file(path)
+    assert cells(column(source)) == TABLE["x"]
+    pd.DataFrame(TABLE)[:2].to_feather(path)
+    assert cells(column(source)) == TABLE["x"]
+    with pytest.raises(DataError, match="has changed"):
+        column(source, "y")
+
+
+def test_parquet_keeps_categories(either_way, tmp_path):
+    values = {"g": pd.Categorical(["a", "b"] * 60, ["z", "b", "a"]), "n": pd.Categorical([10, 2] * 60)}
+    pd.DataFrame(values, np.arange(120) ** 2).to_parquet(path := tmp_path / "d.parquet", row_group_size=70)
+    assert open_file(path).names == ("g", "n")
+    assert types(open_file(path), Request(("g",))) == {"g": ("category", ("z", "b", "a"))}
+    with pytest.raises(DataError, match=r"saved as categories.*factor\(n\)"):
+        column(path, "n")
+    assert cells(column(path, "n", label=True))[:2] == [10, 2]
+    pl.DataFrame({"x": ["b"] * 60 + ["a"] * 60}, {"x": pl.Enum(["z", "b", "a"])}).write_parquet(path, row_group_size=60)
+    assert (column(path).kind, column(path).levels) == ("category", ("z", "b", "a"))
+
+
+def test_a_folder_of_parquet(either_way, tmp_path):
+    for site, part, x in [("b", 0, 3.5), ("a", 10, 2), ("a", 2, 1)]:
+        (tmp_path / f"site={site}").mkdir(exist_ok=True)
+        pd.DataFrame({"x": [x]}).to_parquet(tmp_path / f"site={site}" / f"part.{part}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    assert table(tmp_path) == {"x": [1, 2, 3.5], "site": ["a", "a", "b"]}
+    assert cells(column(tmp_path, "site")) == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_bar_shows_only_on_a_terminal(streaming, write, monkeypatch, terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: terminal
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(progress, "_DELAY", 0)
+    table(write(CLEAN))
+    assert ("d.csv" in screen.getvalue()) == terminal
