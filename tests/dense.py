@@ -154,10 +154,8 @@ def _moments(model, weighted, divisor, iterate):
     cov = A @ model.V(Sigma) @ A.T
     for _ in range(5000 if weighted else 0):
         V = model.V(Sigma)
-        if Z is None or model.common_instruments:
-            left = fitted.T @ inv(V)
-        else:
-            left = X.T @ Z @ inv(Z.T @ V @ Z) @ Z.T  # the GMM form
+        gmm = Z is not None and not model.common_instruments
+        left = X.T @ Z @ inv(Z.T @ V @ Z) @ Z.T if gmm else fitted.T @ inv(V)
         cov = inv(left @ fitted)
         previous, gamma = gamma, cov @ left @ y
         if not iterate or np.abs(gamma - previous).max() < 1e-11 * np.abs(gamma).max():

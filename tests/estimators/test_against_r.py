@@ -3,13 +3,12 @@
 import json
 from pathlib import Path
 
-import numpy as np
-import pytest
-from numpy.testing import assert_allclose
-
 import datasets
 import dense
+import numpy as np
+import pytest
 from agreement import assert_same_covariance, assert_same_estimates, quiet_fit
+from numpy.testing import assert_allclose
 from systems import System, equation_text
 
 CASES = json.loads((Path(__file__).parents[1] / "fixtures" / "estimators.json").read_text("utf-8"))
