@@ -102,7 +102,7 @@ def test_standard_input_can_be_read_twice(either_way, monkeypatch):
         (CLEAN + "1,a,2,3\n", "line 5 .* has 4 cells"),
         ('y,g\n1,a\n2,"b\n3,c\n', "quote on line 3"),
         ('y,g\n1,"two\nlines"\n\n2,b\n.,c\n', r"column 'y'.*line 6 .*'\.'"),
-        ("1,2\n3,4\n", "header"),
+        ("1.5,2\n3,4\n", "header"),
         ("x,x\n1,2\n", "several columns"),
         ("d\n2020-01-31\n", "dates"),
         ("", "empty"),

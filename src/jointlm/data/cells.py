@@ -91,7 +91,7 @@ def column_names(header: Sequence[str], file: str) -> list[str]:
             f"{file} begins with {given[0][:60]!r}, which looks like a title above the header. "
             "Give the number of lines before the header as skip."
         )
-    if all(re.fullmatch(r"[-+\d.,eE]*\d", name) and name[0] not in "eE" for name in given):
+    if all(re.fullmatch(r"-?[\d.,]+", name) for name in given) and not all(map(str.isdigit, given)):  # years pass
         raise DataError(f"{file} begins with {listing(given)}, which are numbers. It needs a header of column names.")
     return names
 

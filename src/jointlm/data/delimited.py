@@ -23,7 +23,7 @@ from jointlm.data.source import Source
 from jointlm.data.streamed import Stamp, Streamed
 from jointlm.errors import DataError
 
-SMALL_BYTES = 32 << 20  # of text; a longer file is streamed
+SMALL_BYTES = 16 << 20  # of text; a longer file is streamed
 BLOCK_BYTES = 1 << 20  # parsed at a time, and so the longest row
 _COUNTED_ROWS = 1_000_000  # further down, finding a row's line would take longer than the fit
 

@@ -15,12 +15,12 @@ from jointlm.data.threads import fold
 from jointlm.errors import DataError, nearest
 
 CHUNK_ROWS = 65_536
-_CHUNK_CELLS = 64 * 65_536
+_CHUNK_CELLS = 32 * 65_536
 _PANDAS_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 def chunk_rows(request: Request) -> int:
-    return min(CHUNK_ROWS, max(4096, _CHUNK_CELLS // max(1, len(request.names))))
+    return min(CHUNK_ROWS, max(8192, _CHUNK_CELLS // max(1, len(request.names))))
 
 
 def cut(whole: Chunk, request: Request) -> Iterator[Chunk]:

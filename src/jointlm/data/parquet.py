@@ -16,7 +16,7 @@ from jointlm.data.source import Coded, Column, Source
 from jointlm.data.streamed import Stamp, Streamed
 from jointlm.errors import DataError
 
-SMALL_CELLS = 4_000_000  # a larger table is streamed
+SMALL_CELLS = 2_000_000  # a larger table is streamed
 _BATCH_CELLS = 1 << 18
 
 

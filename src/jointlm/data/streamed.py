@@ -18,6 +18,7 @@ from jointlm.errors import DataError
 from jointlm.progress import progress
 
 GATHER_CELLS = 20_000_000  # 160 MB as numbers, and twice that while they are put together
+_CELLS_IN_FLIGHT = 1 << 21  # so that peak memory does not grow with the number of cores
 
 
 class Stamp:
@@ -84,7 +85,8 @@ class Streamed(InPieces):
     def _pieces(self, request: Request) -> Generator[_Piece, None, None]:
         rows, start, history = chunk_rows(request), 0, 0
         held: list[Any] = []
-        with closing(self._read([self._header.position(name) for name in request.names])) as tables:
+        positions = [self._header.position(name) for name in request.names]
+        with closing(self._read(positions or [0])) as tables:  # without a column, Arrow loses count of the rows
             for table in tables:
                 held.append(table)
                 while sum(map(len, held)) >= history + rows:
@@ -105,22 +107,22 @@ class Streamed(InPieces):
             return list(next(pieces).table.columns)
 
     def _survey(self, plans: list[Plan]) -> Mapping[str, ColumnType]:
-        with closing(self._pieces(Request(tuple(plan.name for plan in plans)))) as pieces:
-            return fold(pieces, lambda piece: types_in(plans, piece.table.columns), merge_types)
+        request = Request(tuple(plan.name for plan in plans))
+        return self._fold(request, lambda piece: types_in(plans, piece.table.columns), merge_types)
 
     def _reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
         plans = self.plans(request)
-        with closing(self._pieces(self._not_empty(request))) as pieces:
-            return fold(pieces, lambda piece: summarise(self._chunk(plans, piece)), merge)
+        return self._fold(request, lambda piece: summarise(self._chunk(plans, piece)), merge)
+
+    def _fold(self, request: Request, summarise: Callable[[_Piece], S], merge: Callable[[S, S], S]) -> S:
+        threads = max(2, _CELLS_IN_FLIGHT // (chunk_rows(request) * max(8, len(request.names))))
+        with closing(self._pieces(request)) as pieces:
+            return fold(pieces, summarise, merge, threads)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         plans = self.plans(request)
-        with closing(self._pieces(self._not_empty(request))) as pieces:
+        with closing(self._pieces(request)) as pieces:
             yield from self._judging(request, (self._chunk(plans, piece) for piece in pieces))
-
-    def _not_empty(self, request: Request) -> Request:
-        """Arrow loses count of the rows of tables without columns."""
-        return request if request.names else Request(self.names[:1], history=request.history)
 
     def gather(self, request: Request, purpose: str) -> Chunk:
         chunks = []

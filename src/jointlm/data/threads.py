@@ -22,7 +22,7 @@ _before: list[int] = []
 
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return cores or 1
 
 
 @cache
@@ -53,14 +53,14 @@ def single_blas_thread() -> Iterator[None]:
                     library.set_num_threads(threads)
 
 
-def fold(items: Iterable[T], summarise: Callable[[T], S], merge: Callable[[S, S], S]) -> S:
+def fold(items: Iterable[T], summarise: Callable[[T], S], merge: Callable[[S, S], S], most: int = _MOST_THREADS) -> S:
     """Summarise one or more items on threads, and merge the summaries in order."""
     rest = iter(items)
     first = deque(islice(rest, 2))
     with single_blas_thread():
         if len(first) == 1:
             return summarise(first[0])
-        threads = thread_count()
+        threads = min(thread_count(), most)
         pool = ThreadPoolExecutor(threads, "jointlm")
         try:
             everything = chain((first.popleft() for _ in range(2)), rest)  # popped, so that they can be freed
