@@ -12,7 +12,7 @@ def short_chunks(monkeypatch):
 def streaming(monkeypatch, short_chunks):
     """Every file counts as large."""
     monkeypatch.setattr(delimited, "SMALL_BYTES", 0)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 512)
     monkeypatch.setattr(parquet, "SMALL_CELLS", -1)
 
 

@@ -79,15 +79,23 @@ def test_only_rows_that_are_wholly_empty_are_left_out(streaming, write):
     assert len(source.index()) == len(source.frame()) == 202
 
 
+@pytest.mark.parametrize("order", ["xgh", "ghx", "g"])
+def test_blocks_never_cut_a_quoted_cell(streaming, write, order):
+    rng = np.random.default_rng(0)
+    words = ["a" + "".join(rng.choice(list('b,"\n'), 40)) + "z" for _ in range(N)]
+    frame = pd.DataFrame({"x": range(N), "g": words, "h": words[::-1]})[list(order)]
+    assert table(write(frame.to_csv(index=False))) == frame.to_dict("list")
+
+
 def test_plain_columns_cost_one_pass(streaming, write, monkeypatch):
-    source, blocks, read = open_source(write("x,g\n" + "1.5,a\n" * 5000)), delimited.Rows._blocks, []
+    source, blocks, read = open_source(write("x,g\n" + "1.5,a\n" * 5000)), delimited.Rows.tables, []
 
     def counted(*arguments):
         for block in blocks(*arguments):
             read.append(len(block))
             yield block
 
-    monkeypatch.setattr(delimited.Rows, "_blocks", counted)
+    monkeypatch.setattr(delimited.Rows, "tables", counted)
     source.schema(request := Request(("x", "g")))
     assert source.reduce(request, lambda chunk: chunk.size, operator.add) == source.size == 5000
     assert 5000 <= sum(read) < 5200

@@ -5,12 +5,13 @@ import csv
 import io
 import lzma
 import zipfile
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +25,8 @@ from jointlm.data.streamed import Stamp, Streamed
 from jointlm.errors import DataError
 
 SMALL_BYTES = 16 << 20  # of text; a longer file is streamed
-BLOCK_BYTES = 1 << 20  # parsed at a time, and so the longest row
+BLOCK_CHARACTERS = 1 << 20  # parsed at a time
+_CELL_LINES = 10_000  # a quoted cell with more has lost its closing quote
 _COUNTED_ROWS = 1_000_000  # further down, finding a row's line would take longer than the fit
 
 
@@ -56,7 +58,7 @@ class TextFile:
             with self._open() as stream:
                 yield stream
         except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile) as error:
-            if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            if isinstance(error, UnicodeError):
                 raise self.encoding_error() from error
             raise DataError(f"cannot read {self.name}: {error}") from error
 
@@ -66,14 +68,16 @@ class TextFile:
             "Excel on Windows writes 'cp1252' for CSV, and 'utf-16' for Unicode text."
         )
 
-    def lines(self) -> Generator[str, None, None]:
-        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+    @contextmanager
+    def text(self, skip: int) -> Iterator[TextIO]:
         with self.opened() as stream:
-            yield from islice(io.TextIOWrapper(stream, encoding, newline=""), self.skip, None)
+            text = io.TextIOWrapper(stream, "utf-8-sig" if self.encoding == "utf-8" else self.encoding, newline="")
+            deque(islice(text, skip), maxlen=0)
+            yield text
 
     def records(self, strict: bool = False) -> Generator[tuple[int, list[str]], None, None]:
         """Each row that is not empty, with the line that it ends on. Slow: for the header, and for messages."""
-        with closing(self.lines()) as lines:
+        with self.text(self.skip) as lines:
             reader, line = csv.reader(lines, delimiter=self.sep, skipinitialspace=self.sep != " ", strict=strict), 0
             try:
                 for cells in reader:
@@ -91,72 +95,62 @@ class TextFile:
 
 
 class Rows:
-    """The rows below a text file's header, as Arrow tables of text in which empty cells are null."""
+    """The rows below a text file's header, as Arrow tables of text in which empty cells are null.
+
+    Blocks are cut here and parsed one at a time. Arrow's own streaming reader reads ahead on a thread that cannot be
+    stopped, and aborts the process if Python exits meanwhile.
+    """
 
     def __init__(self, file: TextFile) -> None:
         self.file = file
         self.header_line, header = next(file.records(), (0, []))
         self.names = column_names(header, file.name)
-        self._has_blanks = self._quotes_checked = False
+        self._keys = [str(position) for position in range(len(self.names))]
 
     def tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
-        """Rows such as `,,,` are left out. From the first that may be one, all columns are read to tell."""
-        wanted, everything, done = [str(position) for position in positions], range(len(self.names)), 0
-        if not self._has_blanks:
-            with closing(self._blocks(sorted({0, *positions, everything[-1]}))) as blocks:
-                for block in blocks:
-                    if len(_without_blanks(block)) < len(block):
-                        self._has_blanks = True
-                        break
-                    done += 1
-                    yield block.select(wanted)
-                else:
-                    return
-        with closing(self._blocks(everything)) as blocks:
-            for block in islice(blocks, done, None):
-                yield _without_blanks(block).select(wanted)
+        wanted = [self._keys[position] for position in positions]
+        witnesses = list(dict.fromkeys(["0", *wanted]))  # the first column, often an id, shows that a row is not empty
+        yield _all_text(wanted).empty_table()
+        with self.file.text(self.header_line) as text:
+            while block := text.read(BLOCK_CHARACTERS) + text.readline():
+                if (table := self._parse(block, witnesses)) is None:
+                    block += "".join(_rest_of_cell(text))
+                    table = self._parse(block, witnesses)
+                if table is None:
+                    self.check_quotes()
+                    raise DataError(f"{self.file.name} has a quoted cell that does not end. Mend its quotes.")
+                if len(_without_blanks(table)) < len(table):  # only all its cells tell that a row is like `,,,`
+                    table = _without_blanks(self._parse(block, self._keys))
+                yield table.select(wanted)
 
-    def _blocks(self, positions: Sequence[int]) -> Generator[Any, None, None]:
-        keys, ragged = [str(position) for position in range(len(self.names))], []
-        schema = pa.schema([(keys[position], pa.string()) for position in positions])
+    def _parse(self, block: str, keys: list[str]) -> Any:
+        """None if the block ends inside quotes. A last row of the wrong length, added here, then goes unnoticed."""
+        sep, ragged = self.file.sep, []
+        last_row = "end" + sep * len(self._keys)
 
         def on_ragged(row: Any) -> str:
-            if row.text.strip(self.file.sep + " \t\r\n\x1a"):
+            if row.text.strip(sep + " \t\r\n\x1a"):
                 ragged.append(row)
-                return "error"
             return "skip"
 
-        options = (
-            pa.csv.ReadOptions(
-                use_threads=False,
-                block_size=BLOCK_BYTES,
-                skip_rows=self.header_line,
-                column_names=keys,
-                encoding=self.file.encoding,
-            ),
-            pa.csv.ParseOptions(delimiter=self.file.sep, newlines_in_values=True, invalid_row_handler=on_ragged),
+        content = pa.BufferOutputStream()  # a copy, so that Arrow's threads hold nothing of Python's
+        content.write(f"{block}\n{last_row}\n".encode())
+        table = pa.csv.read_csv(
+            pa.BufferReader(buffer := content.getvalue()),
+            pa.csv.ReadOptions(use_threads=False, block_size=buffer.size, column_names=self._keys),
+            pa.csv.ParseOptions(delimiter=sep, newlines_in_values=True, invalid_row_handler=on_ragged),
             pa.csv.ConvertOptions(
-                column_types=schema, include_columns=schema.names, null_values=[""], strings_can_be_null=True
+                column_types=_all_text(keys), include_columns=keys, null_values=[""], strings_can_be_null=True
             ),
         )
-        yield schema.empty_table()
-        if not any(islice(self.file.records(), 1, 2)):
-            return
-        try:
-            with self.file.opened() as stream, pa.csv.open_csv(stream, *options) as reader:
-                for batch in reader:
-                    # An open quote in the last column swallows the rest of the file, and Arrow does not mind.
-                    if len(batch) and "\n" in (batch[-1][-1].as_py() or ""):
-                        self.check_quotes()
-                    yield pa.table(batch)
-        except DataError as error:
-            if ragged:
-                raise self._ragged_error(ragged[0]) from error
-            raise
+        if not ragged or ragged.pop().text != last_row:
+            return None
+        if ragged:
+            raise self._ragged_error(ragged[0])
+        return table
 
     def check_quotes(self) -> None:
-        if not self._quotes_checked:
-            self._quotes_checked = all(self.file.records(strict=True))
+        deque(self.file.records(strict=True), maxlen=0)
 
     def _ragged_error(self, row: Any) -> DataError:
         records = islice(self.file.records(), _COUNTED_ROWS)
@@ -167,6 +161,17 @@ class Rows:
             f"Mend the line, and quote cells that hold {self.file.sep!r}. "
             "If a title stands above the header, give its number of lines as skip; for another separator, give sep."
         )
+
+
+def _rest_of_cell(text: TextIO) -> Iterator[str]:
+    for line in islice(text, _CELL_LINES):
+        yield line
+        if line.count('"') % 2:
+            return
+
+
+def _all_text(keys: list[str]) -> Any:
+    return pa.schema(dict.fromkeys(keys, pa.string()))
 
 
 def _without_blanks(table: Any) -> Any:
@@ -234,7 +239,8 @@ def open_text(path: Path, name: str, cells: Cells, sep: str | None, encoding: st
 
 def _with_separator(file: TextFile, sep: str | None) -> TextFile:
     """Judge by the header alone: below it, decimal commas look like separators."""
-    header = next((line for line in file.lines() if line.strip()), "")
+    with file.text(file.skip) as lines:
+        header = next(filter(str.strip, lines), "")
     if "\0" in header:
         raise file.encoding_error()
     sniffer = csv.Sniffer()
