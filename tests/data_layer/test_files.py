@@ -101,6 +101,7 @@ def test_standard_input_can_be_read_twice(either_way, monkeypatch):
         (CLEAN + "\n1,a\n", "line 6 .* has 2 cells, but the header on line 1 has 3"),
         (CLEAN + "1,a,2,3\n", "line 5 .* has 4 cells"),
         ('y,g\n1,a\n2,"b\n3,c\n', "quote on line 3"),
+        ('y,g\n1,"a\n2,b\n3,"c\n4,d\n', "quote on line 2"),
         ('y,g\n1,"two\nlines"\n\n2,b\n.,c\n', r"column 'y'.*line 6 .*'\.'"),
         ("1.5,2\n3,4\n", "header"),
         ("x,x\n1,2\n", "several columns"),

@@ -116,8 +116,8 @@ class Rows:
                 if (table := self._parse(block, witnesses)) is None:
                     block += "".join(_rest_of_cell(text))
                     table = self._parse(block, witnesses)
-                if table is None:
-                    self.check_quotes()
+                if table is None or _swallows_rows(block, len(table), self.file.sep):
+                    deque(self.file.records(strict=True), maxlen=0)  # its error gives the line
                     raise DataError(f"{self.file.name} has a quoted cell that does not end. Mend its quotes.")
                 if len(_without_blanks(table)) < len(table):  # only all its cells tell that a row is like `,,,`
                     table = _without_blanks(self._parse(block, self._keys))
@@ -149,9 +149,6 @@ class Rows:
             raise self._ragged_error(ragged[0])
         return table
 
-    def check_quotes(self) -> None:
-        deque(self.file.records(strict=True), maxlen=0)
-
     def _ragged_error(self, row: Any) -> DataError:
         records = islice(self.file.records(), _COUNTED_ROWS)
         line = next((f"line {line}" for line, cells in records if len(cells) != len(self.names)), "a line")
@@ -161,6 +158,17 @@ class Rows:
             f"Mend the line, and quote cells that hold {self.file.sep!r}. "
             "If a title stands above the header, give its number of lines as skip; for another separator, give sep."
         )
+
+
+def _swallows_rows(block: str, rows: int, sep: str) -> bool:
+    """Arrow lets a quote that was never closed run on to the next one, many rows below."""
+    if '"' not in block or block.count("\n") <= rows or sum(1 for line in block.split("\n") if line.strip()) <= rows:
+        return False
+    try:
+        deque(csv.reader(io.StringIO(block, newline=""), delimiter=sep, skipinitialspace=True, strict=True), maxlen=0)
+    except csv.Error:
+        return True
+    return False
 
 
 def _rest_of_cell(text: TextIO) -> Iterator[str]:
@@ -185,13 +193,11 @@ def _without_blanks(table: Any) -> Any:
 
 
 class SmallText(InMemory):
-    def __init__(self, rows: Rows, cells: Cells, line_count: int) -> None:
+    def __init__(self, rows: Rows, cells: Cells) -> None:
         super().__init__(rows.names)
         self._rows, self._reader, self._cells = rows, cells, cells
         self._table = pa.concat_tables(rows.tables(range(len(rows.names))))
         self.size = len(self._table)
-        if self.size + rows.header_line < line_count and any(map(_spans_lines, self._table.columns)):
-            rows.check_quotes()
         warn_of_totals(self._table[0], self.where)
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
@@ -202,10 +208,6 @@ class SmallText(InMemory):
 
     def frame(self) -> pd.DataFrame:
         return self._cells.frame(self._rows.names, self._table.columns)
-
-
-def _spans_lines(values: Any) -> bool:
-    return bool(pc.any(pc.match_substring(values, "\n")).as_py())
 
 
 class LargeText(Streamed):
@@ -234,7 +236,7 @@ def open_text(path: Path, name: str, cells: Cells, sep: str | None, encoding: st
         head = stream.read(SMALL_BYTES + 1)
     if len(head) > SMALL_BYTES:
         return LargeText(Rows(_with_separator(file, sep)), cells, stamp)
-    return SmallText(Rows(_with_separator(replace(file, content=head), sep)), cells, head.count(b"\n"))
+    return SmallText(Rows(_with_separator(replace(file, content=head), sep)), cells)
 
 
 def _with_separator(file: TextFile, sep: str | None) -> TextFile:
