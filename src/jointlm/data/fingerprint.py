@@ -27,9 +27,9 @@ def fingerprint(source: Source, request: Request) -> str:
 def _cells(column: Column) -> bytes:
     """A fixed number of bytes for each cell, the same for every NaN, and for 0 and -0."""
     if not isinstance(column, Coded):
-        return np.asarray(np.where(np.isnan(column), np.nan, column + 0.0), dtype="<f8").tobytes()
+        return np.where(np.isnan(column), np.nan, column + 0.0).astype("<f8", copy=False).tobytes()
     levels = b"".join(sha256(level.encode()).digest()[:16] for level in column.levels)
-    return np.frombuffer(levels + bytes(16), dtype="V16")[column.codes].tobytes()
+    return bytes(np.frombuffer(levels + bytes(16), dtype="V16")[column.codes].tobytes())
 
 
 def _of_texts(texts: object) -> str:
