@@ -21,7 +21,7 @@ from jointlm.language.nodes import (
 from jointlm.language.quoting import quote
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_LADDER = [("=",), ("~",), ("|",), ("&",), ("!",), COMPARISONS, ("+",), ("*", "/"), ("%in%", "%%", "%/%"), (":",)]
+_LADDER = [("=",), ("~", "~~"), ("|",), ("&",), ("!",), COMPARISONS, ("+",), ("*", "/"), ("%in%", "%%", "%/%"), (":",)]
 _RANK = {op: rank for rank, ops in enumerate([*_LADDER, ("sign",), ("^",), ("[",)]) for op in ops}
 _UNSPACED = {"/", "^", ":", "%%", "%/%"}
 
@@ -55,7 +55,7 @@ def _text(expr: Expr, least: int, after: int) -> str:
             return f"{_text(target, _RANK['['], _RANK['['])}[{_key(key)}]"
         case Unary(op, operand):
             # What comes before a prefix cannot take it apart. Only a tighter operator after it can.
-            rank = _RANK.get(op if op in "!~" else "sign", 0)
+            rank = _RANK["sign" if op in ("+", "-") else op]
             return f"({text(expr)})" if after > rank else op + _text(operand, rank + (op == "~"), after)
         case Binary(op, left, right):
             return _infix((left, right), (op,), _RANK[op], least, after)

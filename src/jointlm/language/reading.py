@@ -156,8 +156,8 @@ def _unique(spec: Spec) -> Iterator[tuple[str, str, Span | None]]:
             case Definition(name) | PlannedTest(name):
                 yield f"the name {name.text!r}", "Rename one.", name.span
             case Directive(kind):
-                way_out = {"subset": "Join the conditions with &.", "instruments": "Join the lists with +."}
-                yield f"{kind}(…)", way_out.get(kind, "Keep one."), statement.span
+                joins = {"subset": "Join the conditions with &.", "instruments": "Join the lists with +."}
+                yield f"{kind}(…)", joins.get(kind, "Keep one."), statement.span
             case By():
                 yield "by(…)", "Keep one.", statement.span
             case Options(call):

@@ -85,7 +85,7 @@ def _refuse_tildes(expr: Expr) -> None:
         match node:
             case Equation((_, Unary("~"), *_)):
                 cause = "=~ is lavaan's latent variable, and jointlm has none. Every variable must be a column."
-            case Binary("~", _, Unary("~")):
+            case Binary("~~") | Unary("~~"):
                 cause = "~~ is lavaan's. Write cov(y1, y2) or var(y1), or convert the model with jointlm translate."
             case Equation((Name(), Binary("~"))):
                 cause = "label a formula with a colon, as in demand: qty ~ price."
@@ -105,7 +105,7 @@ def _formula(label: Name | None, body: Binary) -> Formula:
     if isinstance(left, Binary) and left.op == "~":
         _refuse_tildes(body)
     if isinstance(right, Binary) and right.op == "|":
-        right, instruments = right.left, right.right
+        instruments, right = right.right, right.left
         _check_terms(instruments)
     _check_terms(right)
     columns = _left_sides(left)
@@ -140,7 +140,7 @@ def _check_of_data(expr: Expr) -> None:
             raise SpecError("this * has nothing to multiply. For all other columns, write a dot.", node.span)
         if isinstance(node, Equation):
             raise SpecError("compare values with ==, not =.", node.span)
-        if isinstance(node, Unary | Binary) and node.op == "~":
+        if isinstance(node, Unary | Binary) and "~" in node.op:
             _refuse_tildes(node)
 
 

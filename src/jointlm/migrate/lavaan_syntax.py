@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from jointlm.errors import Span, SpecError
-from jointlm.language import Argument, Binary, Call, Expr, Name, Number, Paren, String, Sum, Unary, text
+from jointlm.language import Argument, Binary, Call, Expr, Name, Number, Paren, String, Sum, text
 from jointlm.language.spec import signed_number
 from jointlm.language.syntax import cut, read_statement, source_of
 from jointlm.migrate.script import no_equivalent
@@ -54,10 +54,8 @@ def read_syntax(model: str) -> Syntax:
                 syntax.definitions.append((name, body))
             case Name() as block, _:
                 raise no_equivalent(f"the block {block.text}:", block, "A spec has one group and one level.")
-            case _, Binary("~", left, Unary("~", right)):
-                _add(syntax, left, "~~", right)
-            case _, Binary("~", left, right):
-                _add(syntax, left, "~", right)
+            case _, Binary("~" | "~~" as op, left, right):
+                _add(syntax, left, op, right)
             case _, Binary("==") as equation:
                 syntax.equations.append(equation)
             case _, body:

@@ -10,6 +10,7 @@ from jointlm.language.grammar import Word, name
 from jointlm.language.syntax import cut, read_expressions
 from jointlm.migrate.values import Matrix, Table, Value, evaluate, numbers, wrong
 
+MAX_STATEMENTS = 2_000
 _ARROWS = ("<-", "<<-")
 _SETS_UP = {"library", "require", "suppressMessages", "suppressPackageStartupMessages", "install.packages"}
 _SETS_UP |= {"data", "load", "setwd", "set.seed", "rm", "attach"}
@@ -60,13 +61,18 @@ class Script:
 
     def table(self, data: Expr | None) -> Table:
         """Raises if the script changes the data, since the spec alone would then give other estimates."""
-        table = self.value(data) if data else Table()
-        if data and not isinstance(table, Table):
+        if data is None:
+            for variable in self.scope:  # without data, R looks for the columns among the script's variables
+                self.value(Name(variable))
+            return Table()
+        if not isinstance(table := self.value(data), Table):
             raise wrong(data, "a data frame")
-        return table if isinstance(table, Table) else Table()
+        return table
 
     def _read(self, place: int, start: int) -> None:
         words = self._statements[place]
+        if place > MAX_STATEMENTS:
+            raise SpecError(f"the limit is {MAX_STATEMENTS:,} statements before the fit.", words[start].span)
         for before in self._statements[:place]:
             _check_plain(before)
             self._run(before)
@@ -76,8 +82,9 @@ class Script:
         assert isinstance(call, Call)
         self.call, self.fitter = call, _unqualified(words[start])
         around = words[2 if words[1] in (*_ARROWS, "=") else 0 : start]
-        if other := next((token for token in around if token != "(" and token not in _SHOWS), None):
-            raise SpecError(f"the fit must stand alone or be assigned, but {other.value} comes before it.", other.span)
+        around += words[end + 1 : end + 2]
+        if other := next((token for token in around if token not in ("(", ")", ",", *_SHOWS)), None):
+            raise SpecError(f"the fit must stand alone or be assigned, but here it meets {other.value}.", other.span)
         for after in self._statements[place + 1 :]:
             if after[0] not in _SHOWS:
                 self.notes.append(f"# Not translated: {_shown(after)}")

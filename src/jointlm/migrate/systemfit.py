@@ -18,7 +18,8 @@ _CONTROL: dict[str, Value] = {
     "residCovRestricted": True,
     "residCovWeighted": False,
     "singleEqSigma": None,
-} | dict.fromkeys(["tol", "solvetol", "useMatrix", "model", "x", "y", "z"])  # these change no estimator
+    **dict.fromkeys(["tol", "solvetol", "useMatrix", "model", "x", "y", "z"]),  # these change no estimator
+}
 _CONVERGES = 50  # a smaller maxiter asks for that many steps, not for convergence
 _UNEQUAL_ROWS = "# If the equations miss different rows, systemfit keeps them all and its estimates differ."
 
@@ -77,7 +78,7 @@ def _instruments(script: Script, given: dict[str, Expr], method: str, count: int
     inst = given.get("inst")
     if not method.endswith("SLS"):
         if inst:
-            script.notes.append(f"# The instruments are left out: {method} uses none, in systemfit as here.")
+            script.notes.insert(0, f"# The instruments are left out: {method} uses none, in systemfit as here.")
         return []
     if inst is None:
         raise SpecError(f"{method} needs instruments, such as inst = ~ z1 + z2.", given["method"].span)

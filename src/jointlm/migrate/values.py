@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from jointlm.errors import SpecError
 from jointlm.language import Binary, Call, Expr, Name, Paren, String, Unary, bind, literal, text
 from jointlm.language.spec import signed_number
-from jointlm.language.syntax import MAX_CHARACTERS, cut, read_expressions, source_of
+from jointlm.language.syntax import cut, read_expressions, source_of
 
-MAX_ITEMS = 100_000  # of a vector or a matrix
+MAX_ITEMS = 50_000  # of a vector or a matrix, and characters of a pasted string
 _READERS = ("read.", "read_", "readRDS", "fread")
 
 
@@ -118,7 +118,11 @@ def _call(call: Call, scope: Scope) -> Value:
             index = strings(given["index"], scope)
             if isinstance(evaluate(given["x"], scope), Table) and len(index) == 2:
                 return Table((index[0], index[1]))
-        case name if name.startswith(_READERS) and name != "read_lines":
+        case "data.frame" if len(call.arguments) > 1 and all(
+            a.value == Name(a.name or text(a.value)) for a in call.arguments
+        ):
+            return Table()  # it only gathers columns, under the names that they have
+        case name if name.startswith(_READERS):
             return Table()
     raise _not_worked_out(call)
 
@@ -153,7 +157,7 @@ def _paste(call: Call, scope: Scope) -> str:
         glue, pieces = named["collapse"], parts[0]
     else:
         glue, pieces = named.get("sep", " " * (function_of(call) == "paste")), [part[0] for part in parts]
-    too_long = sum(len(piece) + len(glue) for piece in pieces) > MAX_CHARACTERS
+    too_long = sum(len(piece) + len(glue) for piece in pieces) > MAX_ITEMS
     if too_long or len(pieces) < sum(map(len, parts)) or named.keys() - {"sep", "collapse"}:
         raise _not_worked_out(call)
     return glue.join(pieces)
