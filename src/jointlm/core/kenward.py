@@ -7,6 +7,7 @@ import numpy as np
 from jointlm.core.likelihood import Point
 from jointlm.core.linalg import Array
 from jointlm.core.slopes import Slopes
+from jointlm.core.structure import Structure
 
 _KNOWN = 1e-14  # a variance whose own relative variance is below this is known, and has normal quantiles
 
@@ -17,10 +18,8 @@ class KenwardRoger:
     Lambda: Array  # the variance that estimating Σ adds to the shift; the adjusted covariance is Φ + 2Λ
     w: Array  # Cov(θ̂)
     slopes: Slopes
-
-    def gradients(self, A: Array, B: Array) -> Array:
-        """(k, m): the slope in θ of a_i'Φ b_i, for the k rows of A and B."""
-        return self.slopes.forms(self.Phi @ A.T, self.Phi @ B.T)
+    structure: Structure
+    L: Array  # θ_r moves Σ along L S_r L'
 
     def variances(self, gradients: Array) -> Array:
         """g'wg for each row g."""
@@ -34,7 +33,7 @@ def kenward_roger(point: Point, w: Array) -> KenwardRoger:
         point.LW.swapaxes(1, 2) @ likelihood.structure.enclose(w, point.LWL) @ point.LW
     )
     Lambda = Phi @ (Q - point.slopes.products(w)) @ Phi
-    return KenwardRoger(Phi, (Lambda + Lambda.T) / 2, w, point.slopes)
+    return KenwardRoger(Phi, (Lambda + Lambda.T) / 2, w, point.slopes, likelihood.structure, point.L)
 
 
 def single_df(variance: Array, its_variance: Array) -> Array:

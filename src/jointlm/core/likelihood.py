@@ -20,6 +20,11 @@ class Likelihood:
     structure: Structure
     reml: bool
 
+    @property
+    def counts(self) -> Array:
+        """n_g. REML leaves out the units that an absorbed factor uses up."""
+        return self.system.patterns.counts if self.reml else self.system.patterns.units
+
     def at(self, Sigma: Array) -> "Point":
         """Raises `LinAlgError` unless Σ is positive definite."""
         system, patterns = self.system, self.system.patterns
@@ -27,15 +32,15 @@ class Likelihood:
         W, log_det = patterns.precisions(Sigma)
         step = gls(system, W)
         U = patterns.times(step.E, W)
-        deviance = gaussian_deviance(system, log_det, step.E, U)
+        deviance = gaussian_deviance(system, self.counts, log_det, step.E, U)
         if self.reml:
             deviance += step.log_det + system.log_det - system.rank * _LOG_2PI
         return Point(self, Sigma, root, W, step, U, deviance)
 
 
-def gaussian_deviance(system: System, log_det: float, E: Array, U: Array) -> float:
-    """−2ℓ, from the sum of n_g log det Σ_g, the residuals E, and U = EW."""
-    return float(system.patterns.together.trace() * _LOG_2PI + system.constant + log_det + np.vdot(E, U))
+def gaussian_deviance(system: System, counts: Array, log_det: Array, E: Array, U: Array) -> float:
+    """−2ℓ, from each n_g and log det Σ_g, the residuals E, and U = EW."""
+    return float(counts @ (system.patterns.observed.sum(axis=1) * _LOG_2PI + log_det) + system.constant + np.vdot(E, U))
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Point:
 
     @cached_property
     def nW(self) -> Array:
-        return self.likelihood.system.patterns.counts[:, None, None] * self.LWL
+        return self.likelihood.counts[:, None, None] * self.LWL
 
     @cached_property
     def gradient(self) -> Array:

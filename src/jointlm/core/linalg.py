@@ -1,4 +1,4 @@
-"""The few factorisations that everything rests on. LAPACK is called directly: its wrappers cost more than a small fit."""
+"""The factorisations that all else rests on. LAPACK is called directly: wrappers cost more than a small fit."""
 
 from collections.abc import Iterator
 from typing import Any

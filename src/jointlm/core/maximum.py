@@ -25,7 +25,7 @@ def maximise(system: System, structure: Structure, reml: bool) -> Estimate:
         point, steps = _best(likelihood)
     else:
         point, steps = likelihood.at(structure.nearest(np.eye(len(structure.origin)))), 0
-    Phi, complete = point.step.Phi, system.patterns.complete
+    Phi, complete = point.step.Phi, system.patterns.balanced
     root = _root_of_inverse(point.hessian)
     adjustment, moves, cov = None, None, Phi
     if reml:
@@ -113,7 +113,8 @@ def _starts(likelihood: Likelihood) -> Iterator[Array]:
     system, q = likelihood.system, len(likelihood.structure.origin)
     n = system.patterns.together
     products = system.Y.T @ system.Y
-    variances = products.diagonal() / np.maximum(system.residual_df if likelihood.reml else n.diagonal(), 1)
+    rows = system.residual_df if likelihood.reml else likelihood.counts @ system.patterns.observed
+    variances = products.diagonal() / np.maximum(rows, 1)
     variances = np.where(system.exact, np.maximum(variances, 1.0), variances)  # its variance is given, or tied
     unit = np.sqrt(np.outer(variances, variances))
 
@@ -123,7 +124,7 @@ def _starts(likelihood: Likelihood) -> Iterator[Array]:
         np.fill_diagonal(correlation, 1)
         return correlation * unit
 
-    yield scaled(products / np.maximum(n, 1))
+    yield scaled(products / np.maximum(n, 1) if not system.patterns.balanced else products)
     yield np.diag(variances)
     if likelihood.structure.size**2 + system.rank**2 > _CHEAP:
         return

@@ -1,4 +1,4 @@
-"""Estimators that take Σ from residual cross-products: least squares and Zellner's steps, with instruments or without."""
+"""Estimators that take Σ from residual cross-products: least squares and Zellner's steps, also with instruments."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,17 +24,19 @@ _MOST_STEPS = 20_000
 def divisors(system: System, divisor: Divisor) -> Array:
     """(q, q): what e_j'e_k is divided by."""
     n, spans = system.patterns.together, system.spans
+    if divisor == "theil":
+        # tr((I − H_j)(I − H_k)) over the shared rows, which makes the estimate unbiased.
+        leverage = (spans.X**2 @ spans.own).T @ system.patterns.seen
+        return n - leverage - leverage.T + spans.own.T @ spans.gram**2 @ spans.own
     p = np.array(spans.widths, float)
+    if (levels := system.patterns.absorbed) is not None:
+        n, p = n + np.maximum.outer(levels, levels), p + levels
     if divisor == "n":
         return n
     if divisor == "max":
         return n - np.maximum.outer(p, p)
-    if divisor == "geomean":
-        spare = np.maximum(n - p, 0)
-        return np.sqrt(spare * spare.T)
-    # tr((I − H_j)(I − H_k)) over the shared rows, which makes the estimate unbiased.
-    leverage = (spans.X**2 @ spans.own).T @ system.patterns.seen
-    return n - leverage - leverage.T + spans.own.T @ spans.gram**2 @ spans.own
+    spare = np.maximum(n - p, 0)
+    return np.sqrt(spare * spare.T)
 
 
 def least_squares(system: System, structure: Structure, divisor: Divisor, stage: FirstStage | None = None) -> Estimate:

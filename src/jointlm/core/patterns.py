@@ -16,10 +16,23 @@ class Patterns:
     observed: Mask  # (G, q)
     counts: Array  # (G,), the units n_g behind each pattern
     sizes: tuple[int, ...]  # the stacked rows of each pattern
+    absorbed: Index | None = None  # (q,), levels absorbed from each outcome; see absorbed.py
 
     @cached_property
     def complete(self) -> bool:
         return len(self.sizes) == 1 and bool(self.observed.all())
+
+    @property
+    def balanced(self) -> bool:
+        """Whether every unit observes every outcome. An absorbed factor makes two patterns of such units."""
+        return self.complete or self.absorbed is not None
+
+    @cached_property
+    def units(self) -> Array:
+        """(G,): `counts`, with the units that an absorbed factor uses up given back to the first pattern."""
+        if self.absorbed is None:
+            return self.counts
+        return np.append(self.counts[0] + self.absorbed.max(), np.zeros(len(self.counts) - 1))
 
     @cached_property
     def group(self) -> Index:
@@ -67,16 +80,16 @@ class Patterns:
         q = E.shape[1]
         return np.concatenate([(E[rows].reshape(*shape, q) @ A[g]).reshape(-1, q) for g, rows, shape in self._runs])
 
-    def precisions(self, Sigma: Array) -> tuple[Array, float]:
-        """W_g, the inverse of the observed block of Σ padded with zeros, and the sum of n_g log det Σ_g."""
+    def precisions(self, Sigma: Array) -> tuple[Array, Array]:
+        """W_g, the inverse of the observed block of Σ padded with zeros, and each log det Σ_g."""
         if self.complete:
             W, log_det = invert(Sigma)
-            return W[None], log_det * self.counts[0]
+            return W[None], np.array([log_det])
         L = np.linalg.cholesky(np.where(self.pairs, Sigma, np.eye(len(Sigma))))
         diagonal = L.diagonal(axis1=1, axis2=2)
         # The batched inverse pivots, so it is given a unit triangle, whatever the outcomes' scales.
         root = np.linalg.inv(L / diagonal[:, :, None]) / diagonal[:, None, :]
-        return (root.swapaxes(1, 2) @ root) * self.pairs, 2 * float(self.counts @ np.log(diagonal).sum(axis=1))
+        return (root.swapaxes(1, 2) @ root) * self.pairs, 2 * np.log(diagonal).sum(axis=1)
 
 
 @dataclass(frozen=True)

@@ -24,16 +24,19 @@ def _f_test(gain: float, left: float, df_num: int, df_denom: float) -> Added:
     return Added(max(gain, 0) / df_num / (left / df_denom) if left > 0 else np.inf, df_num, df_denom)
 
 
-def added_to_regression(own: Array, pool: Array, y: Array, n: float) -> Added:
-    """Adding `pool` to the regression of y on `own`, on complete rows. Both are orthonormal."""
+def added_to_regression(own: Array, pool: Array, y: Array, n: float, unseen: tuple[int, int] = (0, 0)) -> Added:
+    """Adding `pool` to the regression of y on `own`, on complete rows.
+
+    Both are orthonormal, and have as many `unseen` columns again as an absorbed factor takes from each.
+    """
     outside = own - pool @ (pool.T @ own)
     e = y - own @ (own.T @ y)
     left = e - pool @ (pool.T @ e)
-    rank = pool.shape[1]
+    rank = pool.shape[1] + unseen[1]
     if np.abs(outside).max(initial=0) > ALIASED:
         rest = independent(outside, np.ones(own.shape[1]))[0]
         left, rank = left - rest @ (rest.T @ left), rank + rest.shape[1]
-    return _f_test(float(e @ e - left @ left), float(left @ left), rank - own.shape[1], n - rank)
+    return _f_test(float(e @ e - left @ left), float(left @ left), rank - own.shape[1] - unseen[0], n - rank)
 
 
 def added_to_system(estimate: Estimate, W: Array, j: int, own: Array, pool: Array, partners: int) -> Added:

@@ -1,4 +1,4 @@
-"""Climb to a maximum of the likelihood from one start: EM steps while they shrink fourfold, then damped Newton steps."""
+"""Climb the likelihood from one start: EM steps while they shrink fourfold, then damped Newton steps."""
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def _metric(point: Point) -> Array:
     """The expected Hessian, had every unit been complete. For a separable Σ, only its diagonal, which is all of it."""
     likelihood = point.likelihood
     system, structure = likelihood.system, likelihood.structure
-    n = system.patterns.together.diagonal().max() - likelihood.reml * min(system.spans.widths)
+    n = max(1, (likelihood.counts @ system.patterns.observed).max() - likelihood.reml * min(system.spans.widths))
     if structure.separable:
         return 2 * n * structure.half  # type: ignore[no-any-return]
     W = (point.whitener.T @ point.whitener)[None]

@@ -27,7 +27,7 @@ class Slopes(Protocol):
         """(P, P): the sum over r and s of w_rs P_r Φ P_s."""
 
     def forms(self, U: Array, V: Array) -> Array:
-        """(k, m): u_i'P_r v_i, for the k columns of U and V."""
+        """(k, m): u_i'P_r v_i, for the k columns of U and V. V may have one column for all."""
 
 
 def slopes(bases: Columns, structure: Structure, LW: Array, Phi: Array) -> Slopes:
@@ -72,6 +72,8 @@ class _Explicit:
         return self.P.reshape(tall).T @ (w @ self._PhiP).reshape(tall)
 
     def forms(self, U: Array, V: Array) -> Array:
+        if V.shape[1] == 1:
+            return U.T @ (self.P @ V[:, 0]).T
         parts = batches(U.shape[1], len(self.P) * len(U))
         return np.concatenate([np.einsum("rai,ai->ir", self.P @ V[:, at], U[:, at]) for at in parts])
 
@@ -126,6 +128,7 @@ class _Contracted:
     def forms(self, U: Array, V: Array) -> Array:
         bases, parts = self.bases, []
         for at in batches(U.shape[1], self.LW.size):
-            pairs = np.stack([bases.own.T @ (U[:, at] * (bases.gram[:, k] @ V[k, at])) for k in bases.blocks])
+            right = V if V.shape[1] == 1 else V[:, at]
+            pairs = np.stack([bases.own.T @ (U[:, at] * (bases.gram[:, k] @ right[k])) for k in bases.blocks])
             parts.append(self.structure.fold(self.LW @ np.ascontiguousarray(pairs.T) @ self.LW.T))
         return np.concatenate(parts)

@@ -28,6 +28,11 @@ class Structure:
         return live
 
     @cached_property
+    def free(self) -> Index:
+        """The entry that each θ_r is: the first that it moves."""
+        return np.arange(self.size) if self.ties is None else (self.ties != 0).argmax(axis=0)
+
+    @cached_property
     def blocks(self) -> list[Index]:
         """The groups of outcomes that covary, directly or through others."""
         label = components(self.live | (self.origin != 0))

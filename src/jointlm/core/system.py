@@ -77,10 +77,6 @@ class System:
         inverse, log_det = invert(self.N.T @ H @ self.N)
         return self.N @ inverse @ self.N.T, log_det
 
-    def estimable(self, L: "Array | csr_array[np.float64]") -> Mask:
-        """Which rows of L β the data and the restrictions determine."""
-        return (np.abs(L @ self.null) <= 10 * ALIASED * (abs(L) @ np.abs(self.null))).all(axis=1)  # type: ignore[no-any-return]
-
 
 @dataclass(frozen=True)
 class _Solution:

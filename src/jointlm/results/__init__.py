@@ -1,0 +1,1 @@
+"""Estimates with their labels: fitting, checks, tests and predictions."""

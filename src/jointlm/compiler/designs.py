@@ -1,0 +1,168 @@
+"""An outcome's design, as a map from the raw columns: its own levels, its own contrasts, and the columns' names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import product
+
+import numpy as np
+
+from jointlm.compiler.encoding import Encoding, Side, Variable
+from jointlm.compiler.formula import Categorical, Coding, Contrast, coding
+from jointlm.compiler.raw import RawColumns
+from jointlm.core.linalg import Array, Index, Mask
+from jointlm.errors import DataError, listing
+from jointlm.language import text
+
+
+@dataclass(frozen=True)
+class Factor:
+    """How one outcome codes one factor in one term."""
+
+    levels: tuple[str, ...]  # those on its rows
+    contrast: Contrast | None  # None for a dummy per level
+
+    @cached_property
+    def coding(self) -> Coding:
+        return coding(self.levels, self.contrast or Contrast(), self.contrast is not None)
+
+    @property
+    def reference(self) -> str | None:
+        """The level that has no column, if the columns are dummies."""
+        return None if self.coding.reference is None else self.levels[self.coding.reference]
+
+    @property
+    def meaning(self) -> object:
+        """Equal for two factors whose columns mean the same."""
+        return self.levels, self.coding.kind if self.reference is None else self.coding.reference
+
+    def __str__(self) -> str:
+        how = "a dummy for each" if self.contrast is None else f"{self.contrast.kind} contrasts"
+        return f"levels {listing(self.levels, 8)}; {how}" + (f" against {self.reference}" if self.reference else "")
+
+
+@dataclass(frozen=True)
+class Term:
+    numbers: tuple[int, ...]  # of its variables, the first varying fastest; none for the intercept
+    variables: tuple[Variable, ...]
+    factors: tuple[Factor | None, ...]
+    picks: Sequence[int]  # the raw columns that it is made from
+    mix: Array | None  # (picks, columns); None if those are its columns
+    shape: tuple[int, ...]
+
+    @property
+    def label(self) -> str:
+        return ":".join(variable.name for variable in self.variables) or "Intercept"
+
+    @property
+    def width(self) -> int:
+        return len(self.picks) if self.mix is None else self.mix.shape[1]
+
+    def only(self, columns: Mask) -> "Term":
+        """Some of its columns, as numbers; their names are lost."""
+        if self.mix is not None:
+            return replace(self, mix=self.mix[:, columns])
+        return replace(self, picks=np.array(self.picks)[columns].tolist())
+
+    def pieces(self, r: bool = False) -> list[tuple[str, ...]]:
+        """For each column, what each variable adds to its name: formulaic's name, or R's."""
+        if not self.variables:
+            return [("(Intercept)" if r else "Intercept",)]
+        names = []
+        for variable, factor in zip(self.variables, self.factors, strict=True):
+            kind = factor.coding if factor else variable.kind
+            assert not isinstance(kind, Categorical)
+            stem = text(variable.expr) if r else variable.name
+            names.append([stem + suffix for suffix in (kind.r_suffixes if r else kind.suffixes)])
+        return [combination[::-1] for combination in product(*names[::-1])]
+
+
+@dataclass(frozen=True)
+class Design:
+    terms: tuple[Term, ...]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [":".join(pieces) for term in self.terms for pieces in term.pieces()]
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The columns of each term."""
+        spans, start = [], 0
+        for term in self.terms:
+            spans.append(range(start, start := start + term.width))
+        return spans
+
+    @cached_property
+    def width(self) -> int:
+        return self.spans[-1].stop if self.terms else 0
+
+    @cached_property
+    def _picks(self) -> Index | None:
+        if any(term.mix is not None for term in self.terms):
+            return None
+        return np.array([pick for term in self.terms for pick in term.picks], np.intp)
+
+    def of(self, Z: Array) -> Array:
+        """The design on these rows of the raw columns."""
+        if self._picks is not None:
+            return Z[:, self._picks]
+        return np.hstack([Z[:, t.picks] if t.mix is None else Z[:, t.picks] @ t.mix for t in self.terms])
+
+    def to_raw(self, coefficients: Array, width: int) -> Array:
+        """Coefficients of the design as coefficients of the `width` raw columns. Further axes are carried along."""
+        raw = np.zeros((width, *coefficients.shape[1:]))
+        for term, span in zip(self.terms, self.spans, strict=True):
+            own = coefficients[span.start : span.stop]
+            raw[term.picks] += own if term.mix is None else term.mix @ own
+        return raw
+
+
+INTERCEPT = Term((), (), (), [0], None, ())
+
+
+def build_design(encoding: Encoding, raw: RawColumns, j: int, side: Side, used: Mapping[int, Mask]) -> Design:
+    """One side of outcome j, with the levels that are `used` on its rows."""
+    terms = [INTERCEPT] if side.intercept else []
+    for numbers, contrasts in zip(side.terms, side.contrasts, strict=True):
+        variables = tuple(encoding.variables[v] for v in numbers)
+        source = raw.terms[tuple(sorted(numbers))]
+        if len(numbers) == 1 and not isinstance(variables[0].kind, Categorical):
+            picks = list(range(source.start, source.start + source.shape[0]))
+            terms.append(Term(numbers, variables, (None,), picks, None, source.shape))
+            continue
+        picked, factors, mixes, shape = np.array([source.start]), [], [], []
+        for v, variable, reduced in zip(numbers, variables, contrasts, strict=True):
+            axis = source.variables.index(v)
+            factor, columns, mix = None, np.arange(source.shape[axis]), None
+            if isinstance(variable.kind, Categorical):
+                factor, columns, mix = _code(variable, variable.kind, used[v][j], reduced, encoding.names[j])
+            picked = (int(np.prod(source.shape[:axis])) * columns[:, None] + picked).ravel()
+            factors.append(factor)
+            mixes.append((mix, len(columns)))
+            shape.append(len(columns) if mix is None else mix.shape[1])
+        matrix = None
+        if any(mix is not None for mix, _ in mixes):
+            matrix = reduce(np.kron, [np.eye(size) if mix is None else mix for mix, size in reversed(mixes)])
+        terms.append(Term(numbers, variables, tuple(factors), picked.tolist(), matrix, tuple(shape)))
+    return Design(tuple(terms))
+
+
+def _code(
+    variable: Variable, kind: Categorical, used: Mask, reduced: bool, outcome: str
+) -> tuple[Factor, Index, Array | None]:
+    """A factor's coding, the levels whose dummies it is made from, and how they are mixed."""
+    columns = np.arange(2) if kind.logical else np.flatnonzero(used)  # R gives a logical both levels, always
+    levels = kind.levels if len(columns) == len(kind.levels) else tuple(kind.levels[i] for i in columns)
+    if len(levels) < 2:
+        raise DataError(
+            f"{variable.name} has only one level, {listing(map(repr, levels))}, on the rows of {outcome}. "
+            "A factor needs two; leave it out of that formula.",
+            variable.expr.span,
+        )
+    factor = Factor(levels, kind.contrast if reduced else None)
+    if not reduced:
+        return factor, columns, None
+    if factor.coding.reference is not None:
+        return factor, np.delete(columns, factor.coding.reference), None
+    return factor, columns, factor.coding.matrix

@@ -1,0 +1,114 @@
+"""The keywords that describe an analysis, from the spec's `options(…)` and from the caller, who wins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+
+from jointlm import language
+from jointlm.errors import Span, SpecError, listing, nearest
+from jointlm.language import Spec
+
+Method = Literal["reml", "ml", "sur", "ols", "2sls", "3sls"]
+
+CHOICES = {
+    "method": ("reml", "ml", "sur", "ols", "2sls", "3sls"),
+    "divisor": ("geomean", "n", "max", "theil"),
+    "missing": ("available", "drop", "raise"),
+    "vcov": ("model", "robust", "cr0", "cr1", "cr2", "cr3", "hac", "bootstrap"),
+}
+COUNTS = {"lags": (0, 10_000), "seed": (0, 2**63 - 1), "draws": (2, 1_000_000)}
+FLAGS = ("iterate",)
+
+# An option that means something only with these values of another.
+_NEEDS = {
+    "divisor": ("method", ("sur", "ols", "2sls", "3sls")),
+    "lags": ("vcov", ("hac",)),
+    "seed": ("vcov", ("bootstrap",)),
+    "draws": ("vcov", ("bootstrap",)),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    method: Method = "reml"
+    divisor: Literal["geomean", "n", "max", "theil"] = "geomean"
+    iterate: bool = False
+    missing: Literal["available", "drop", "raise"] = "available"
+    vcov: Literal["model", "cr0", "cr1", "cr2", "cr3", "hac", "bootstrap"] = "model"
+    lags: int | None = None
+    seed: int = 0
+    draws: int = 999
+
+    @property
+    def likelihood(self) -> bool:
+        return self.method in ("reml", "ml")
+
+    @property
+    def instrumented(self) -> bool:
+        return self.method in ("2sls", "3sls")
+
+    @property
+    def weighted_by_sigma(self) -> bool:
+        return self.method not in ("ols", "2sls")
+
+    @property
+    def complete_rows(self) -> bool:
+        return self.missing == "drop" or self.method in ("sur", "3sls")
+
+
+def resolve(spec: Spec, keywords: Mapping[str, object]) -> Options:
+    """The options in force. A keyword of None is not given."""
+    spans = {a.name: a.span for statement in spec.of(language.Options) for a in statement.call.arguments}
+    given = {name: _checked(name, value, None) for name, value in keywords.items() if value is not None}
+    written = {name: _checked(name, value, spans[name]) for name, value in spec.options.items()}
+    instruments = any(outcome.instruments for outcome in spec.outcomes)
+    clusters = spec.directive("cluster")
+    chosen = {"method": "3sls" if instruments else "reml", "vcov": "cr2" if clusters else "model"} | written | given
+    if chosen["vcov"] == "robust":
+        chosen["vcov"] = "cr2"
+
+    def place(name: str) -> Span | None:
+        return None if name in given else spans.get(name)
+
+    for name, (other, values) in _NEEDS.items():
+        if name in chosen and chosen[other] not in values:
+            if name in given or other not in given:
+                ways = " or ".join(f'"{value}"' for value in values)
+                raise SpecError(f'{name} has no meaning with {other}="{chosen[other]}". It needs {ways}.', place(name))
+            del chosen[name]  # the caller has overruled what it belonged to
+    options = Options(**chosen)
+    if options.instrumented and not instruments:
+        cause = f'method="{options.method}" needs instruments. Add instruments(z1 + z2 + x), or y ~ x + p | z1 + x.'
+        raise SpecError(cause, place("method"))
+    if options.likelihood and instruments:
+        cause = f'method="{options.method}" cannot use instruments. Use "3sls" or "2sls", or remove the instruments.'
+        raise SpecError(cause, place("method"))
+    if clusters and options.vcov == "hac":
+        raise SpecError('vcov="hac" follows the order of the rows and cannot use cluster(…).', clusters.span)
+    return options
+
+
+def _checked(name: str, value: object, span: Span | None) -> Any:
+    if name in CHOICES:
+        if isinstance(value, str) and value.lower() in CHOICES[name]:
+            return value.lower()
+        wanted = "one of " + ", ".join(f'"{choice}"' for choice in CHOICES[name])
+    elif name in COUNTS:
+        least, most = COUNTS[name]
+        if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+            return int(value)
+        wanted = f"a whole number from {least} to {most:,}"
+    elif name in FLAGS:
+        if isinstance(value, bool | np.bool_):
+            return bool(value)
+        wanted = "true or false"
+    else:
+        known = [*CHOICES, *FLAGS, *COUNTS]
+        hint = nearest(name, known, f"The options are {listing(known, len(known))}.")
+        if name in ("weights", "cluster", "subset", "instruments"):
+            hint = f"Write {name}(…) as a statement of the spec."
+        raise SpecError(f"there is no option {name!r}. {hint}", span)
+    raise SpecError(f"{name} must be {wanted}, not {value!r}.", span)

@@ -1,0 +1,199 @@
+"""`by(group, unit = …)`: long data turned into a row for each unit, with each level's variables side by side."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jointlm.compiler.encoding import Encoding
+from jointlm.compiler.formula import Variables
+from jointlm.compiler.formula.labels import collation_key
+from jointlm.compiler.rows import Rows, Selection, Table, Values, count_lost, find_gaps
+from jointlm.core.linalg import Array, Index, Mask
+from jointlm.data import Chunk, Coded, Column, Request, Source, from_columns, take
+from jointlm.errors import DataError, SpecError, listing, nearest
+from jointlm.language import By, Expr, text
+
+
+@dataclass(frozen=True)
+class Key:
+    """A column that tells rows apart: each row's position among its sorted values, or -1."""
+
+    codes: Index
+    values: "pd.Index[Any]"
+
+    @classmethod
+    def of(cls, column: Column, name: str) -> "Key":
+        if not isinstance(column, Coded):
+            codes, values = pd.factorize(column, sort=True)
+            whole = bool((np.abs(values) < 2**53).all() and (values % 1 == 0).all())
+            return cls(codes, pd.Index(values.astype(np.int64) if whole else values, name=name))
+        if column.kind != "text":
+            return cls(column.codes, pd.Index(column.levels, name=name))
+        used = np.flatnonzero(np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:])
+        levels = pd.Index(sorted((column.levels[i] for i in used), key=collation_key), name=name)
+        return cls(np.append(levels.get_indexer(pd.Index(column.levels)), -1)[column.codes], levels)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Long data in memory, split by level."""
+
+    by: By
+    source: Source
+    chunk: Chunk
+    group: Key
+    unit: Key
+    keep: Mask | None = None  # the rows that `subset` and the like leave
+
+    @classmethod
+    def read(cls, by: By, source: Source, request: Request) -> "Panel":
+        for name in (by.group, by.unit):
+            if name.text not in source.names:
+                raise SpecError(f"no column {name.text!r}. {nearest(name.text, source.names)}".strip(), name.span)
+        keys = {by.group.text, by.unit.text}
+        names = tuple(dict.fromkeys((*request.names, by.group.text, by.unit.text)))
+        chunk = source.gather(Request(names, request.labels | (keys - set(request.names))), "by(…)")
+        group, unit = (Key.of(chunk.columns[name.text], name.text) for name in (by.group, by.unit))
+        return cls(by, source, chunk, group, unit)
+
+    @property
+    def placed(self) -> Mask:
+        return (self.group.codes >= 0) & (self.unit.codes >= 0)
+
+    @property
+    def along(self) -> str | None:
+        """The column that `lag` follows, if its gaps can be seen."""
+        return None if isinstance(self.chunk.columns[self.by.unit.text], Coded) else self.by.unit.text
+
+    def split(self) -> dict[str, Index]:
+        """Each level's rows, in the order of their units."""
+        rows = np.flatnonzero(self.placed)
+        rows = rows[
+            np.argsort(
+                self.group.codes[rows].astype(np.int64) * len(self.unit.values) + self.unit.codes[rows], kind="stable"
+            )
+        ]
+        ends = np.cumsum(np.bincount(self.group.codes[rows], minlength=len(self.group.values)))
+        return dict(zip(map(str, self.group.values), np.split(rows, ends[:-1]), strict=False))
+
+    def part(self, rows: Index) -> Chunk:
+        return Chunk({name: take(column, rows) for name, column in self.chunk.columns.items()}, 0, len(rows))
+
+    def where(self, rows: Index) -> Callable[[int], str]:
+        return lambda position: self.source.where(int(rows[position]))
+
+    def long_rows(self, encoding: Encoding, wide: NDArray[Any]) -> NDArray[Any]:
+        """(outcomes, units) to (equations, long rows). A row with no outcome gets NaN, or False."""
+        blank = np.nan if wide.dtype.kind == "f" else False
+        long, parts = np.full((len(wide) // len(encoding.levels), self.chunk.size), blank), self.split()
+        for j, response in enumerate(encoding.responses):
+            rows = parts[encoding.levels[response.level]]
+            rows = rows if self.keep is None else rows[self.keep[rows]]
+            long[j // len(encoding.levels), rows] = wide[j, self.unit.codes[rows]]
+        return long
+
+    def refuse_repeats(self, level: str, rows: Index) -> None:
+        units = self.unit.codes[rows]
+        if (repeated := np.diff(units) == 0).any():
+            unit = units[repeated.argmax()]
+            shown = listing(self.source.where(int(row)) for row in rows[units == unit][:7])
+            raise DataError(
+                f"{self.by.group.text} {level!r} has more than one row for {self.by.unit.text} "
+                f"{self.unit.values[unit]}: {shown}. Each level needs at most one row for each unit.",
+                self.by.span,
+            )
+
+    def per_unit(self, values: Array, rows: Index, expr: Expr, statement: str) -> Array:
+        """A weight or cluster, which all of a unit's rows must share."""
+        units = self.unit.codes[rows]
+        shared = np.full(len(self.unit.values), np.nan)
+        shared[units] = values[rows]
+        if (differs := (shared[units] != values[rows]) & ~(np.isnan(shared[units]) & np.isnan(values[rows]))).any():
+            unit = units[differs.argmax()]
+            shown = listing(self.source.where(int(row)) for row in np.sort(rows[units == unit])[:7])
+            raise DataError(
+                f"{statement}({text(expr)}) varies within {self.by.unit.text} {self.unit.values[unit]} ({shown}). "
+                f"A unit's outcomes covary, so all its rows need the same value.",
+                expr.span,
+            )
+        return shared
+
+
+@dataclass(frozen=True)
+class LongReader:
+    """Hands out slices of variables that were evaluated level by level."""
+
+    values: Sequence[Values | None]
+    keep: Mask
+    weights: Array | None
+    cluster: Array | None
+    left_out: Counter[str]
+    lost: Counter[tuple[int, str]]
+
+    def __call__(self, chunk: Chunk) -> Rows:
+        at = slice(chunk.start, chunk.start + chunk.size)
+        values = [None if x is None else x[at] for x in self.values]
+        keep = None if self.keep[at].all() else self.keep[at]
+        weights, cluster = (None if x is None else x[at] for x in (self.weights, self.cluster))
+        counts = (self.left_out, self.lost) if chunk.start == 0 else (Counter(), Counter())
+        return Rows(chunk.start, chunk.size, values, *find_gaps(values), keep, weights, cluster, *counts)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """What `subset`, `weights` and `cluster` make of the long rows."""
+
+    keep: Mask
+    weights: Array | None = None
+    cluster: Array | None = None
+    left_out: Counter[str] | None = None
+
+
+def choose(panel: Panel, selection: Selection, scope: Variables) -> Chosen:
+    values = scope.evaluate(panel.chunk)
+    keep, weights, cluster, left_out = selection.apply(scope, panel.chunk, values)
+    keep = np.ones(panel.chunk.size, bool) if keep is None else keep
+    left_out[f"{panel.by.group.text} or {panel.by.unit.text} missing"] = int(np.count_nonzero(keep & ~panel.placed))
+    # A weight of 0 on only some of a unit's rows varies within it too.
+    rows = np.flatnonzero(panel.placed & (values[selection.subset] == 1 if selection.subset else True))
+    if selection.weights and weights is not None:
+        weights = panel.per_unit(weights, rows[~np.isnan(weights[rows])], selection.weights, "weights")
+    if selection.cluster and cluster is not None:
+        codes = cluster.codes.astype(float) if isinstance(cluster, Coded) else cluster
+        cluster = panel.per_unit(codes, rows[keep[rows]], selection.cluster, "cluster")
+    return Chosen(keep & panel.placed, weights, None if isinstance(cluster, Coded) else cluster, +left_out)
+
+
+def widen(panel: Panel, encoding: Encoding, scopes: Sequence[Variables], chosen: Chosen) -> Table:
+    """The table of units. A level that has no row for a unit is missing there."""
+    units, parts = len(panel.unit.values), panel.split()
+    values: list[Values | None] = [None] * len(encoding.variables)
+    lost, present = Counter[tuple[int, str]](), np.zeros((len(scopes), units), bool)
+    for level, (name, scope) in enumerate(zip(encoding.levels, scopes, strict=True)):
+        if name not in parts or not len(rows := parts[name]):
+            rows = np.arange(0)
+        keep, chunk = chosen.keep[rows], panel.part(rows)
+        panel.refuse_repeats(name, rows if scope.request.history else rows[keep])
+        found, at = scope.evaluate(chunk), panel.unit.codes[rows[keep]]
+        present[level, at] = True
+        for v, variable in enumerate(encoding.variables):
+            if variable.level == level and (x := found.get(variable.expr)) is not None:
+                values[v] = wide = np.full((units, *x.shape[1:]), np.nan if x.dtype.kind == "f" else -1, x.dtype)
+                wide[at] = x[keep]
+                for gap in find_gaps([x])[0].values():
+                    lost += count_lost(encoding, v, gap & keep, chunk)
+    keep = present.any(axis=0)
+    for response in encoding.responses:
+        lost[response.left, f"no row for the {panel.by.unit.text}"] = int((keep & ~present[response.level]).sum())
+
+    def where(unit: int) -> str:
+        return f"{panel.by.unit.text} {panel.unit.values[unit]}"
+
+    source = from_columns({"unit": np.arange(units, dtype=float)}, panel.unit.values, where)
+    reader = LongReader(values, keep, chosen.weights, chosen.cluster, chosen.left_out or Counter(), +lost)
+    return Table(source, Request(("unit",)), reader)

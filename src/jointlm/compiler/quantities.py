@@ -1,0 +1,315 @@
+"""The one equation syntax: restrictions, hypotheses and derived quantities, as `Form`s of the parameters."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import combinations, pairwise, product
+from numbers import Real
+
+from jointlm.compiler import forms
+from jointlm.compiler.designs import Factor
+from jointlm.compiler.forms import Form, combine
+from jointlm.compiler.parameters import Parameters
+from jointlm.errors import SpecError, listing, nearest
+from jointlm.language import (
+    Binary,
+    Call,
+    Definition,
+    Equation,
+    Expr,
+    Name,
+    Number,
+    Paren,
+    PlannedTest,
+    Star,
+    Subscript,
+    Sum,
+    Unary,
+    bind,
+    text,
+    walk,
+)
+
+_OPERATORS: dict[str, Callable[[Form, Form], Form]] = {"*": Form.__mul__, "/": Form.__truediv__, "^": Form.__pow__}
+_DEEPEST = 150  # brackets and `:=` names inside one another
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    form: Form
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Grid:
+    """What an expression stands for: a list for each outcome, with an entry for each column of a term."""
+
+    cells: list[list[Quantity]]
+    across: bool = False  # whether it came from a set of outcomes, even a set of one
+    starred: tuple[int, ...] | None = None  # the outcomes that a `*` found
+
+    @property
+    def flat(self) -> list[Quantity]:
+        return [cell for outcome in self.cells for cell in outcome]
+
+
+@dataclass
+class Evaluator:
+    parameters: Parameters
+    value: Callable[[int], float]  # of a parameter, at the point where forms are taken
+    mean: Callable[[Expr], float]  # of a column, over the rows used
+    env: Mapping[str, object]
+    _defined: dict[str, _Grid | None] = field(default_factory=dict)
+    _depth: int = 0
+
+    def quantities(self, expr: Expr) -> list[Quantity]:
+        """What an expression stands for; for equations, the differences between their sides."""
+        if self.is_equation(expr):
+            return self.equations(expr)
+        found = self._grid(expr).flat
+        self._check_codings(found, expr)
+        return [Quantity(found[0].form, text(expr))] if len(found) == 1 and not _has_star(expr) else found
+
+    def is_equation(self, expr: Expr) -> bool:
+        if isinstance(expr, Name):
+            return any(planned.name == expr for planned in self.parameters.encoding.spec.of(PlannedTest))
+        return isinstance(expr, Equation) or (isinstance(expr, Call) and expr.function.text == "same")
+
+    def equations(self, expr: Expr) -> list[Quantity]:
+        """Each equation as left minus right."""
+        if not self.is_equation(expr):
+            if isinstance(expr, Binary) and expr.op in ("<", "<=", ">", ">=", "==", "!="):
+                self._grid(expr)
+            raise SpecError(f"this is not an equation. Write {text(expr)} = 0.", expr.span)
+        if isinstance(expr, Name):
+            (planned,) = (test for test in self.parameters.encoding.spec.of(PlannedTest) if test.name == expr)
+            return [gap for equation in planned.equations for gap in self._planned(equation)]
+        sides = [self._grid(side) for side in expr.sides] if isinstance(expr, Equation) else self._items(expr)
+        gaps = [cell for a, b in pairwise(sides) for cell in self._zip(expr, [a, b], _difference).flat]
+        self._check_codings(gaps, expr)
+        return gaps
+
+    def _planned(self, equation: Expr) -> list[Quantity]:
+        if isinstance(equation, Name):
+            raise SpecError("a planned test holds equations, not the name of another test.", equation.span)
+        return self.equations(equation)
+
+    def entries(self, call: Call) -> list[tuple[int, int]]:
+        """The pairs of outcomes in `var(…)`, `cov(…)` or `cor(…)`."""
+        sets = [self._outcomes(value) for value in _positional(call)]
+        if call.function.text == "var":
+            return [(j, j) for outcomes in sets for j in outcomes]
+        if len(sets) == 1:
+            if isinstance(call.arguments[0].value, Name):
+                raise SpecError(f"{call.function.text}(…) needs two outcomes or more, or *.", call.span)
+            return list(combinations(sets[0], 2))
+        pairs = [(j, k) for a, b in combinations(sets, 2) for j, k in product(a, b) if j != k or len(a) == len(b) == 1]
+        return list({(min(pair), max(pair)): pair for pair in pairs}.values())
+
+    def _grid(self, expr: Expr) -> _Grid:
+        if self._depth > _DEEPEST:
+            raise SpecError(f"brackets and := names are nested more than {_DEEPEST} deep here.", expr.span)
+        self._depth += 1
+        try:
+            return self._evaluate(expr)
+        finally:
+            self._depth -= 1
+
+    def _evaluate(self, expr: Expr) -> _Grid:
+        match expr:
+            case Number(value):
+                return _constant(value, expr)
+            case Name():
+                return self._named(expr)
+            case Subscript():
+                return self._coefficients(expr)
+            case Call():
+                return self._call(expr)
+            case Paren(inner):
+                return self._zip(expr, [self._grid(inner)], lambda x: Quantity(x.form, f"({x.label})"))
+            case Unary("-" | "+" as sign, operand):
+                return self._zip(expr, [self._grid(operand)], lambda x: _sum((sign,), x))
+            case Sum(terms, signs):
+                return self._zip(expr, [self._grid(term) for term in terms], lambda *xs: _sum(signs, *xs))
+            case Binary(op, left, right) if op in _OPERATORS:
+                sides = [self._grid(left), self._grid(right)]
+                return self._zip(
+                    expr, sides, lambda a, b: Quantity(_OPERATORS[op](a.form, b.form), f"{a.label} {op} {b.label}")
+                )
+            case Binary("==", left, right):
+                raise SpecError(f"an equation has one equals sign: {text(left)} = {text(right)}.", expr.span)
+            case Binary("<" | "<=" | ">" | ">=" | "!="):
+                cause = 'only equations are supported. For a one-sided test, write one and pass alternative="greater".'
+                raise SpecError(cause, expr.span)
+        raise SpecError(
+            f"{text(expr)} has no meaning among coefficients, which take + - * / ^ and functions.", expr.span
+        )
+
+    def _named(self, name: Name) -> _Grid:
+        encoding = self.parameters.encoding
+        definitions = {definition.name.text: definition for definition in encoding.spec.of(Definition)}
+        if name.text in self._defined:
+            if (grid := self._defined[name.text]) is None:
+                raise SpecError(f"{name.text} is defined in terms of itself.", name.span)
+            return grid
+        if name.text in definitions:
+            self._defined[name.text] = None
+            try:
+                grid = self._grid(definitions[name.text].expression)
+            finally:
+                del self._defined[name.text]
+            self._defined[name.text] = grid = _renamed(grid, name.text)
+            return grid
+        if isinstance(value := self.env.get(name.text, math.pi if name.text == "pi" else None), Real):
+            return _constant(float(value), name)
+        if name.text in encoding.names:
+            hint = f"It is an outcome: write {text(name)}[term] for a coefficient, or var({text(name)})."
+        elif self.is_equation(name):
+            hint = "It is a test."
+        else:
+            example = f"A coefficient is written {text(Name(encoding.names[0]))}[{name.text}]."
+            hint = nearest(name.text, definitions, example)
+        raise SpecError(f"no quantity is named {name.text!r}. {hint}", name.span)
+
+    def _outcomes(self, expr: Expr) -> list[int]:
+        if isinstance(expr, Star):
+            return list(range(len(self.parameters.designs)))
+        if isinstance(expr, Call) and expr.function.text == "cbind":
+            return [j for value in _positional(expr) for j in self._outcomes(value)]
+        return [self.parameters.encoding.position(expr)]
+
+    def _parameter(self, number: int) -> Quantity:
+        return Quantity(Form(self.value(number), {number: 1.0}), self.parameters.name(number))
+
+    def _coefficients(self, node: Subscript) -> _Grid:
+        outcomes, star = self._outcomes(node.target), isinstance(node.target, Star)
+        found = [(j, self.parameters.find(j, node)) for j in outcomes]
+        lacking = [j for j, numbers in found if not numbers]
+        if len(lacking) == len(found) or (lacking and not star):
+            raise self.parameters.unknown(lacking if star else lacking[:1], node)
+        cells = [[self._parameter(number) for number in numbers] for _, numbers in found if numbers]
+        return _Grid(cells, star or len(outcomes) > 1, tuple(j for j, numbers in found if numbers) if star else None)
+
+    def _call(self, call: Call) -> _Grid:
+        name = call.function.text.removeprefix("np.")
+        if name in ("var", "cov", "cor"):
+            make = self._correlation if name == "cor" else lambda j, k: self._parameter(self.parameters.entry(j, k))
+            return _Grid([[make(j, k)] for j, k in self.entries(call)], across=True)
+        if name == "mean" and not any(map(self._is_parameter, walk(call))):
+            return _constant(self.mean(bind(call, ("x", "na.rm"), 1)["x"]), call)
+        if name in ("sum", "mean"):
+            items = self._items(call)
+            return self._zip(call, items, lambda *xs: _total(name, xs)) if items else _constant(0, call)
+        if name in forms.FUNCTIONS:
+            grids = [self._grid(value) for value in _ordered(call, ("x", "base") if name == "log" else ("x",))]
+            return self._zip(call, grids, lambda *xs: _function(name, *xs))
+        known = [*forms.FUNCTIONS, "var", "cov", "cor", "sum", "mean"]
+        hint = nearest(name, known, f"Those for coefficients are {listing(known, len(known))}.")
+        raise SpecError(f"{name}(…) cannot be used here. {'' if name == 'same' else hint}".strip(), call.span)
+
+    def _is_parameter(self, expr: Expr) -> bool:
+        if isinstance(expr, Name):
+            return any(definition.name == expr for definition in self.parameters.encoding.spec.of(Definition))
+        return isinstance(expr, Subscript) or (isinstance(expr, Call) and expr.function.text in ("var", "cov", "cor"))
+
+    def _correlation(self, j: int, k: int) -> Quantity:
+        jk, jj, kk = (self._parameter(self.parameters.entry(*pair)).form for pair in ((j, k), (j, j), (k, k)))
+        names = self.parameters.encoding.names
+        return Quantity(replace(jk / forms.apply("sqrt", jj * kk), correlation=True), f"cor({names[j]}, {names[k]})")
+
+    def _items(self, call: Expr) -> list[_Grid]:
+        """What `same` and `sum` run over: outcomes, arguments or, within one outcome, the columns of a term."""
+        assert isinstance(call, Call)
+        grids = [self._grid(value) for value in _positional(call)]
+        if len(grids) == 1 and not grids[0].across:
+            return [_Grid([[cell]]) for cell in grids[0].flat]
+        return [_Grid([outcome]) for grid in grids for outcome in grid.cells]
+
+    def _zip(self, expr: Expr, grids: list[_Grid], function: Callable[..., Quantity]) -> _Grid:
+        """Apply a function outcome by outcome and column by column. One outcome, or one column, goes with all."""
+        starred = {grid.starred for grid in grids} - {None}
+        counts = {len(grid.cells) for grid in grids} - {1}
+        if len(counts) > 1 or len(starred) > 1:
+            raise SpecError("the two sides stand for different outcomes. Name them with cbind(…)[term].", expr.span)
+        cells = []
+        for j in range(counts.pop() if counts else 1):
+            columns = [grid.cells[j % len(grid.cells)] for grid in grids]
+            if len(widths := {len(column) for column in columns} - {1}) > 1:
+                self._check_codings([_sum(("+",) * len(columns), *(column[0] for column in columns))], expr)
+                sizes = listing(sorted(widths))
+                raise SpecError(f"terms of {sizes} columns cannot be matched column by column.", expr.span)
+            cells.append([function(*(c[i % len(c)] for c in columns)) for i in range(widths.pop() if widths else 1)])
+        return _Grid(cells, any(grid.across for grid in grids), starred.pop() if starred else None)
+
+    def _check_codings(self, quantities: list[Quantity], expr: Expr) -> None:
+        """`site[T.C]` can be C − A in one outcome and C − B in another. Relating the two would be nonsense."""
+        parameters, checked = self.parameters, set()
+        for quantity in quantities:
+            terms = {id(parameters.terms[n]): n for n in quantity.form.slopes if n < parameters.count}
+            if len(terms) < 2 or (key := frozenset(terms)) in checked:
+                continue
+            checked.add(key)
+            codings: dict[tuple[str, ...], dict[int, list[Factor]]] = {}
+            for n in terms.values():
+                for v, factor in zip(parameters.terms[n].numbers, parameters.terms[n].factors, strict=True):
+                    if factor:
+                        by_outcome = codings.setdefault(parameters.encoding.columns(v), {})
+                        by_outcome.setdefault(int(parameters.owner[n]), []).append(factor)
+            for columns, by_outcome in codings.items():
+                for (j, ours), (k, theirs) in pairwise(by_outcome.items()):
+                    if {factor.meaning for factor in ours} != {factor.meaning for factor in theirs}:
+                        names = parameters.encoding.names
+                        raise SpecError(
+                            f"{listing(columns)} is coded differently in {names[j]} ({ours[0]}) and in {names[k]} "
+                            f"({theirs[0]}), so their coefficients mean different things. Give both the same "
+                            "contrasts and levels, with subset(…) if need be.",
+                            expr.span,
+                        )
+
+
+def _positional(call: Call) -> list[Expr]:
+    if not call.arguments or any(argument.name for argument in call.arguments):
+        raise SpecError(f"{call.function.text}(…) needs one or more arguments, without names.", call.span)
+    return [argument.value for argument in call.arguments]
+
+
+def _ordered(call: Call, names: tuple[str, ...]) -> list[Expr]:
+    bound = bind(call, names, 1)
+    return [bound[name] for name in names if name in bound]
+
+
+def _has_star(expr: Expr) -> bool:
+    return any(isinstance(node, Star) for node in walk(expr))
+
+
+def _constant(value: float, expr: Expr) -> _Grid:
+    return _Grid([[Quantity(Form(value), text(expr))]])
+
+
+def _renamed(grid: _Grid, name: str) -> _Grid:
+    alone = len(grid.flat) == 1
+    cells = [
+        [Quantity(x.form, name if alone else f"{name}: {x.label[:200]}") for x in outcome] for outcome in grid.cells
+    ]
+    return replace(grid, cells=cells)
+
+
+def _sum(signs: tuple[str, ...], *terms: Quantity) -> Quantity:
+    form = combine((-1.0 if sign == "-" else 1.0, term.form) for sign, term in zip(signs, terms, strict=True))
+    rest = "".join(f" {sign} {term.label}" for sign, term in zip(signs[1:], terms[1:], strict=True))
+    return Quantity(form, signs[0].strip("+") + terms[0].label + rest)
+
+
+def _difference(left: Quantity, right: Quantity) -> Quantity:
+    return Quantity(combine([(1.0, left.form), (-1.0, right.form)]), f"{left.label} = {right.label}")
+
+
+def _total(name: str, terms: tuple[Quantity, ...]) -> Quantity:
+    weight = 1 / len(terms) if name == "mean" else 1.0
+    return Quantity(combine((weight, x.form) for x in terms), f"{name}({', '.join(x.label for x in terms)})")
+
+
+def _function(name: str, x: Quantity, base: Quantity | None = None) -> Quantity:
+    if base is None:
+        return Quantity(forms.apply(name, x.form), f"{name}({x.label})")
+    return Quantity(forms.apply(name, x.form) / forms.apply(name, base.form), f"{name}({x.label}, {base.label})")

@@ -1,0 +1,177 @@
+"""A spec's equations as R and b0 for the coefficients, and as the pattern of Σ."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from jointlm.compiler.affine import Equations
+from jointlm.compiler.designs import Design, Term
+from jointlm.compiler.encoding import Encoding, Shares
+from jointlm.compiler.forms import CANCELLED, Form
+from jointlm.compiler.parameters import Parameters
+from jointlm.compiler.quantities import Evaluator
+from jointlm.core.linalg import Array
+from jointlm.core.structure import Structure, unstructured
+from jointlm.core.system import Affine
+from jointlm.errors import FitError, Span, SpecError, listing
+from jointlm.language import Call, FreeCovariance, Restriction, text
+
+Matrices = tuple[ArrayLike, ArrayLike]  # L and c of L β = c
+
+
+@dataclass(frozen=True)
+class Restricted:
+    beta: Affine | None  # None if all coefficients are free
+    structure: Structure  # over the outcomes in the likelihood
+    embed: Array  # (all outcomes, those in the likelihood): Σ = embed Σ_kept embed'
+    unwritten: tuple[tuple[int, int], ...]  # the pairs that a bare cov(…) left at 0
+
+    def substituted(self, S: "csr_array[np.float64]") -> "csr_array[np.float64]":
+        """Slopes in the entries of Σ as the same slopes in its free entries alone."""
+        structure, embed, kept = self.structure, self.embed, self.embed.argmax(axis=0)
+        by_theta = structure.fold(self.symmetric(S))
+        by_theta[np.abs(by_theta) <= CANCELLED * abs(S).sum(axis=1)[:, None]] = 0
+        a, b = kept[structure.a[structure.free]], kept[structure.b[structure.free]]
+        found = csr_array(by_theta)
+        return csr_array(
+            (found.data, (a * (a + 1) // 2 + b)[found.indices], found.indptr),
+            (len(by_theta), len(embed) * (len(embed) + 1) // 2),
+        )
+
+    def symmetric(self, S: "csr_array[np.float64]") -> Array:
+        """The same slopes as matrices A_i, such that quantity i moves by tr(A_i dΣ) over the likelihood's outcomes."""
+        A = np.zeros((S.shape[0], len(self.embed), len(self.embed)))
+        A[:, *np.tril_indices(len(self.embed))] = S.toarray() / 2
+        return self.embed.T @ (A + A.swapaxes(1, 2)) @ self.embed
+
+
+def restrict(evaluator: Evaluator, matrices: Matrices | None = None) -> Restricted:
+    """`evaluator` takes forms at 0, where the value of a linear one is its constant."""
+    parameters = evaluator.parameters
+    encoding, embed = parameters.encoding, _embedding(parameters.encoding)
+    beta, sigma, named = Equations(), Equations(), set[int]()
+    for form, label, span in _equations(evaluator, matrices):
+        if not form.linear:
+            hint = " For no correlation, write cov(…) = 0." if "cor(" in label else ""
+            raise SpecError(f"a restriction must be linear; this one can only be tested.{hint}", span)
+        if not all(map(math.isfinite, (form.value, *form.slopes.values()))):
+            raise SpecError("this restriction holds a number that is not finite.", span)
+        entries = [number for number in form.slopes if number >= parameters.count]
+        if 0 < len(entries) < len(form.slopes):
+            raise SpecError("a restriction can hold coefficients or entries of Σ, but not both.", span)
+        named.update(entries)
+        if not (
+            sigma.add(_on_kept(parameters, embed, form.slopes), form.value)
+            if entries
+            else beta.add(form.slopes, form.value)
+        ):
+            raise FitError(f"{label} contradicts the other restrictions, or itself. Remove one.", span)
+    unwritten = _unwritten(evaluator, named)
+    for j, k in unwritten:
+        if not sigma.add(_on_kept(parameters, embed, {parameters.entry(j, k): 1.0}), 0.0):
+            raise FitError(f"{parameters.name(parameters.entry(j, k))} cannot be 0 here. Name it in a bare cov(…).")
+    structure = _structure(sigma, len(encoding.kept))
+    return Restricted(beta.affine(parameters.count) if beta.solved else None, structure, embed, unwritten)
+
+
+def matrix_forms(parameters: Parameters, L: ArrayLike, c: ArrayLike) -> tuple[Array, Array]:
+    """L and c of L β = c, checked."""
+    try:
+        matrix = np.atleast_2d(np.asarray(L, float))
+        right = np.broadcast_to(np.asarray(c, float).ravel(), matrix.shape[:1])
+    except (TypeError, ValueError):
+        raise SpecError("L must be a matrix of numbers, and c must have a number for each of its rows.") from None
+    if matrix.ndim != 2 or matrix.shape[1] != parameters.count:
+        raise SpecError(f"L has shape {matrix.shape}; it needs {parameters.count} columns, in the order of params.")
+    if not (np.isfinite(matrix).all() and np.isfinite(right).all()):
+        raise SpecError("L and c must be finite.")
+    return matrix, right
+
+
+def _equations(evaluator: Evaluator, matrices: Matrices | None) -> Iterator[tuple[Form, str, Span | None]]:
+    parameters = evaluator.parameters
+    for group in parameters.encoding.shares:
+        for form in _adding_up(parameters, group):
+            yield form, "adding up", group.statement.span if group.statement else None
+    for restriction in parameters.encoding.spec.of(Restriction):
+        for quantity in evaluator.equations(restriction.equation):
+            yield quantity.form, quantity.label, restriction.equation.span
+    if matrices is not None:
+        if not isinstance(matrices, tuple | list) or len(matrices) != 2:
+            raise SpecError("restrictions must be a pair (L, c), for L @ params = c. Equations go in the spec.")
+        for number, (row, right) in enumerate(zip(*matrix_forms(parameters, *matrices), strict=True), 1):
+            yield Form(-right, {int(i): row[i] for i in np.flatnonzero(row)}), f"row {number} of the restrictions", None
+
+
+def _adding_up(parameters: Parameters, group: Shares) -> Iterator[Form]:
+    """The shares' fitted values add up for any predictors: each column's coefficients sum to its part of the total."""
+    encoding, span = parameters.encoding, group.statement.span if group.statement else None
+    if any(encoding.responses[j].offsets for j in group.outcomes):
+        raise SpecError("outcomes that add up cannot have offsets.", span)
+    columns: dict[object, dict[int, float]] = {}
+    codings: dict[frozenset[int], tuple[int, object]] = {}
+    for j in group.outcomes:
+        design = parameters.designs[j]
+        for term, positions in zip(design.terms, design.spans, strict=True):
+            meaning = {v: factor and factor.meaning for v, factor in zip(term.numbers, term.factors, strict=True)}
+            first, theirs = codings.setdefault(frozenset(term.numbers), (j, meaning))
+            if theirs != meaning:
+                names = listing([encoding.names[first], encoding.names[j]])
+                raise SpecError(f"{term.label} is coded differently in {names}, which add up. Code it alike.", span)
+            for pieces, position in zip(term.pieces(), positions, strict=True):
+                key = frozenset(term.numbers), frozenset(pieces)
+                columns.setdefault(key, {})[parameters.starts[j] + position] = 1.0
+    constant = next(filter(None, (_constant_term(parameters.designs[j]) for j in group.outcomes)), None)
+    if constant is None and group.total:
+        raise SpecError(f"outcomes that add up to {group.total:g} need an intercept.", span)
+    for (numbers, _), slopes in columns.items():  # type: ignore[misc]
+        yield Form(-group.total if constant and numbers == frozenset(constant.numbers) else 0.0, slopes)
+
+
+def _constant_term(design: Design) -> Term | None:
+    """The term whose columns sum to 1: the intercept, or factors with a dummy for each cell."""
+    return next((t for t in design.terms if all(factor and not factor.contrast for factor in t.factors)), None)
+
+
+def _embedding(encoding: Encoding) -> Array:
+    embed = np.eye(len(encoding.responses))
+    for group in encoding.shares:
+        embed[group.outcomes[-1], list(group.outcomes)] = -1
+    return embed[:, encoding.kept]
+
+
+def _on_kept(parameters: Parameters, embed: Array, slopes: dict[int, float]) -> dict[int, float]:
+    """Slopes in the entries of Σ, as slopes in those of the outcomes in the likelihood, numbered from 0."""
+    if embed.shape[0] == embed.shape[1]:
+        return {number - parameters.count: slope for number, slope in slopes.items()}
+    A = np.zeros((embed.shape[1],) * 2)
+    for number, slope in slopes.items():
+        A += slope * np.outer(*embed[list(parameters.pair(number))])
+    by_entry = (A + np.triu(A, 1).T)[np.tril_indices(len(A))]
+    return {int(entry): by_entry[entry] for entry in np.flatnonzero(by_entry)}
+
+
+def _unwritten(evaluator: Evaluator, named: set[int]) -> tuple[tuple[int, int], ...]:
+    parameters = evaluator.parameters
+    calls: list[Call] = [statement.call for statement in parameters.encoding.spec.of(FreeCovariance)]
+    for call in calls:
+        pairs = evaluator.entries(call)
+        if any(j == k for j, k in pairs):
+            raise SpecError(f"{text(call)} names an outcome twice.", call.span)
+        named = named | {parameters.entry(*pair) for pair in pairs}
+    q = len(parameters.designs) if calls else 0
+    return tuple((k, j) for j in range(q) for k in range(j) if parameters.entry(j, k) not in named)
+
+
+def _structure(equations: Equations, q: int) -> Structure:
+    if not equations.solved:
+        return unstructured(q)
+    a, b = np.tril_indices(q)
+    affine, origin = equations.affine(len(a)), np.zeros((q, q))
+    origin[a, b] = origin[b, a] = affine.origin
+    live = np.flatnonzero(np.diff(affine.R.indptr))
+    return Structure(origin, a[live], b[live], None if len(live) == len(affine.free) else affine.R[live].toarray())

@@ -1,0 +1,192 @@
+"""A chunk of the data as the values of a model's variables, and which outcomes each of its rows observes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jointlm.compiler.encoding import Encoding
+from jointlm.compiler.formula import Variables
+from jointlm.core.linalg import Array, Mask
+from jointlm.data import Chunk, Coded, Column, Request, Source
+from jointlm.errors import DataError, Span
+from jointlm.language import Expr, Name, text
+
+S = TypeVar("S")
+Values = NDArray[Any]  # floats, of shape (n,) or (n, k), or the integer codes of a factor
+
+
+class BadRow(DataError):
+    """A fault in one row. Its cause has `{row}` where the source, which may be far away, is to name the row."""
+
+    def __init__(self, cause: str, span: Span | None, position: int) -> None:
+        super().__init__(cause, span)
+        self.args, self.position = (cause, span, position), position
+
+
+@dataclass(frozen=True)
+class Rows:
+    start: int
+    size: int
+    values: Sequence[Values | None]  # by variable; None for one that was not asked for
+    gaps: dict[int, Mask]  # where each variable that has any such rows is missing
+    infinite: dict[int, Mask]
+    keep: Mask | None = None  # the rows that `subset`, the weights and the clusters leave; None is all
+    weights: Array | None = None
+    cluster: Column | None = None
+    left_out: Counter[str] = field(default_factory=Counter)  # rows lost to every outcome, by cause
+    lost: Counter[tuple[int, str]] = field(default_factory=Counter)  # kept rows that a variable loses, by cause
+
+    def __getitem__(self, v: int) -> Values:
+        values = self.values[v]
+        assert values is not None
+        return values
+
+    def lacking(self, variables: set[int]) -> Mask:
+        """The rows on which any of these variables is missing."""
+        lacking = np.zeros(self.size, bool)
+        for v in variables & self.gaps.keys():
+            lacking |= self.gaps[v]
+        return lacking
+
+
+class Reader(Protocol):
+    """It is sent to where the rows are, so it holds no source."""
+
+    def __call__(self, chunk: Chunk) -> Rows: ...
+
+
+@dataclass(frozen=True)
+class Table:
+    """The units of a model, to be read as often as needed."""
+
+    source: Source
+    request: Request
+    read: Reader
+
+    def reduce(self, summarise: Callable[[Rows], S], merge: Callable[[S, S], S]) -> S:
+        read = self.read
+        with self._naming_rows():
+            return self.source.reduce(self.request, lambda chunk: summarise(read(chunk)), merge)
+
+    def map(self, function: Callable[[Rows], S]) -> Iterator[S]:
+        """The chunks' results in order, in this process."""
+        with self._naming_rows():
+            for chunk in self.source.chunks(self.request):
+                yield function(self.read(chunk))
+
+    def index(self) -> "pd.Index[Any]":
+        return self.source.index()
+
+    @contextmanager
+    def _naming_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except BadRow as fault:
+            raise fault_at(fault, self.source) from None
+
+
+def fault_at(fault: BadRow, source: Source) -> DataError:
+    return DataError(fault.cause.replace("{row}", source.where(fault.position), 1), fault.span)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The statements that choose and weight rows."""
+
+    subset: Expr | None = None
+    weights: Expr | None = None
+    cluster: Expr | None = None
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [expr for expr in (self.subset, self.weights) if expr]
+
+    @property
+    def keys(self) -> list[Expr]:
+        return [self.cluster] if self.cluster else []
+
+    def apply(
+        self, scope: Variables, chunk: Chunk, values: dict[Expr, Values]
+    ) -> tuple[Mask | None, Array | None, Column | None, Counter[str]]:
+        """The rows to keep, the weights, the clusters, and how many rows each statement leaves out."""
+        keep, weights, cluster, left_out = np.ones(chunk.size, bool), None, None, Counter[str]()
+
+        def leave_out(rows: Mask, cause: str) -> None:
+            left_out[cause] = int(np.count_nonzero(rows & keep))
+            keep[rows] = False
+
+        if self.subset:
+            leave_out(values[self.subset] != 1, f"outside subset({text(self.subset)})")
+        if self.weights:
+            weights = as_numbers(values[self.weights])
+            if (bad := keep & ((weights < 0) | np.isinf(weights))).any():
+                cause = f"the weight in {{row}} is {weights[bad.argmax()]:g}. Weights must be finite and not negative."
+                raise BadRow(cause, self.weights.span, chunk.start + int(bad.argmax()))
+            leave_out(np.isnan(weights), f"weights({text(self.weights)}) missing")
+            leave_out(weights == 0, f"weights({text(self.weights)}) zero")
+        if self.cluster:
+            cluster = scope.evaluate_keys(chunk)[self.cluster]
+            leave_out(is_missing(cluster), f"cluster({text(self.cluster)}) missing")
+        return None if keep.all() else keep, weights, cluster, +left_out
+
+
+@dataclass(frozen=True)
+class WideReader:
+    """For data with a row per unit."""
+
+    encoding: Encoding
+    scope: Variables
+    selection: Selection
+
+    def __call__(self, chunk: Chunk) -> Rows:
+        found = self.scope.evaluate(chunk)
+        keep, weights, cluster, left_out = self.selection.apply(self.scope, chunk, found)
+        values = [found.get(variable.expr) for variable in self.encoding.variables]
+        gaps, infinite = find_gaps(values)
+        lost = Counter[tuple[int, str]]()
+        for v, gap in gaps.items():
+            lost += count_lost(self.encoding, v, gap if keep is None else gap & keep, chunk)
+        return Rows(chunk.start, chunk.size, values, gaps, infinite, keep, weights, cluster, left_out, lost)
+
+
+def find_gaps(values: Sequence[Values | None]) -> tuple[dict[int, Mask], dict[int, Mask]]:
+    """Where each variable is missing, and where it is infinite, for those that are anywhere."""
+    gaps, infinite = {}, {}
+    for v, x in enumerate(values):
+        if x is None or not len(x):
+            continue
+        if x.dtype.kind != "f":
+            if x.min() < 0:
+                gaps[v] = x < 0
+        elif not np.vdot(x, x) < np.inf:  # one quick pass clears most columns
+            for found, rows in ((gaps, np.isnan(x)), (infinite, np.isinf(x))):
+                if rows.any():
+                    found[v] = rows if rows.ndim == 1 else rows.any(axis=1)
+    return gaps, infinite
+
+
+def count_lost(encoding: Encoding, v: int, gap: Mask, chunk: Chunk) -> Counter[tuple[int, str]]:
+    """Tell values that were missing in the data from those that a function left undefined, as log(-1)."""
+    variable, lost = encoding.variables[v], Counter[tuple[int, str]]()
+    if isinstance(variable.expr, Name):
+        return +Counter({(v, f"{variable.name} missing"): int(np.count_nonzero(gap))})
+    for name in encoding.columns(v, lagged=False):
+        absent = gap & is_missing(chunk.columns[name])[chunk.history :]
+        lost[v, f"{name} missing"], gap = int(np.count_nonzero(absent)), gap & ~absent
+    lost[v, f"{variable.name} undefined"] = int(np.count_nonzero(gap))
+    return +lost
+
+
+def is_missing(column: Column) -> Mask:
+    return column.codes < 0 if isinstance(column, Coded) else np.isnan(column)
+
+
+def as_numbers(values: Values) -> Array:
+    """One number for each row; the codes of a logical count as 0 and 1."""
+    return values.reshape(len(values)) if values.dtype.kind == "f" else np.where(values < 0, np.nan, values)

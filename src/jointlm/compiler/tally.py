@@ -1,0 +1,100 @@
+"""The one pass over the rows: a triangle for each pattern of observed outcomes, and the counts for the report."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from jointlm.compiler.formula import Categorical
+from jointlm.compiler.observed import Observed, Rule
+from jointlm.compiler.raw import RawColumns
+from jointlm.compiler.rows import Rows
+from jointlm.core import summary
+from jointlm.core.linalg import Index, Mask
+from jointlm.core.summary import Part
+from jointlm.errors import DataError
+
+MOST_PATTERNS = 100_000
+_BLOCK = 2**18  # numbers in a block of Z, which should stay in the cache while it is factorised
+
+
+@dataclass(frozen=True)
+class Tally:
+    parts: dict[bytes, Part]  # by the pattern, as the bytes of a mask over outcomes
+    used: dict[int, Mask]  # for each factor, (q, levels): the levels on each outcome's rows
+    rows: int  # that `subset` and the like keep
+    left_out: Counter[str]
+    lost: Counter[tuple[int, str]]
+
+
+@dataclass(frozen=True)
+class Summariser:
+    rule: Rule
+    raw: RawColumns
+
+    def __call__(self, rows: Rows) -> Tally:
+        with np.errstate(invalid="ignore", over="ignore"):  # the summary is checked for both
+            observed = self.rule(rows)
+            pieces: dict[bytes, list[Part]] = {}
+            for pattern, part in self._parts(observed):
+                pieces.setdefault(pattern, []).append(part)
+            parts = {pattern: summary.merge(*same) for pattern, same in pieces.items()}
+        kept = rows.size if rows.keep is None else int(np.count_nonzero(rows.keep))
+        return Tally(parts, self._levels(observed), kept, rows.left_out, rows.lost)
+
+    def _parts(self, observed: Observed) -> Iterator[tuple[bytes, Part]]:
+        """Build Z a block at a time, in an order that brings each pattern's rows, and in it each level's, together."""
+        rows, mask = observed.rows, observed.mask
+        build = self.raw.builder(rows, observed.Y)
+        order = _order(mask, build.codes(slice(None)), self.raw.levels)
+        step = max(_BLOCK // self.raw.width, 8 * self.raw.width)
+        for start in range(0, rows.size if order is None else len(order), step):
+            at = slice(start, start + step) if order is None else order[start : start + step]
+            Z, codes, weights = build(at), build.codes(at), None if rows.weights is None else rows.weights[at]
+            patterns = np.ones((len(observed.Y), 1), bool) if mask is None else mask[:, at]
+            changes = np.flatnonzero((patterns[:, 1:] != patterns[:, :-1]).any(axis=0)) + 1
+            for first, last in pairwise([0, *changes.tolist(), len(Z)]):
+                extras = (None if x is None else x[first:last] for x in (weights, codes))
+                yield patterns[:, first].tobytes(), summary.summarise(Z[first:last], *extras)  # type: ignore[arg-type]
+
+    def _levels(self, observed: Observed) -> dict[int, Mask]:
+        encoding, used = self.rule.encoding, {}
+        for v, variable in enumerate(encoding.variables):
+            if isinstance(variable.kind, Categorical):
+                codes = observed.rows[v]
+                used[v] = seen = np.zeros((len(encoding.responses), len(variable.kind.levels) + 1), bool)
+                if observed.mask is None:
+                    seen[:] = np.bincount(codes, minlength=seen.shape[1]) > 0
+                    continue
+                for j, response in enumerate(encoding.responses):
+                    if v in response.needs(self.rule.instrumented):
+                        seen[j, codes[observed.mask[j]]] = True
+        return {v: seen[:, :-1] for v, seen in used.items()}
+
+
+def _order(mask: Mask | None, codes: Index | None, levels: int) -> Index | None:
+    """The rows that observe anything, sorted; None if they can stay as they are."""
+    keys = [] if codes is None else [codes.astype(np.int16) if levels < 2**15 else codes]  # short keys sort by radix
+    if mask is None:
+        return np.lexsort(keys) if keys else None
+    order = np.lexsort([*keys, *np.packbits(mask, axis=0)])
+    return order[np.count_nonzero(~mask.any(axis=0)) :]
+
+
+def merge(earlier: Tally, later: Tally) -> Tally:
+    parts = earlier.parts | later.parts
+    check_patterns(len(parts))
+    for pattern in earlier.parts.keys() & later.parts.keys():
+        parts[pattern] = summary.merge(earlier.parts[pattern], later.parts[pattern])
+    used = {v: seen | later.used[v] for v, seen in earlier.used.items()}
+    return Tally(parts, used, earlier.rows + later.rows, earlier.left_out + later.left_out, earlier.lost + later.lost)
+
+
+def check_patterns(count: int, outcomes: int = 1) -> None:
+    if count > (most := min(MOST_PATTERNS, 40_000_000 // outcomes**2)):
+        raise DataError(
+            f"the rows have more than {most:,} patterns of missing outcomes, which is the limit. "
+            'Fit fewer outcomes at a time, or use missing="drop".'
+        )

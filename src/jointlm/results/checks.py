@@ -1,0 +1,111 @@
+"""Checks that every fit makes of what it takes on trust: exclusions, zeros in Σ, and instruments."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jointlm.core import instruments, scores
+from jointlm.core.linalg import lengths
+from jointlm.errors import listing
+from jointlm.results.distributions import f_tail, holm
+from jointlm.results.exclusions import exclusion_tests
+from jointlm.results.solution import Solution
+
+ALARM = 0.01  # a check whose adjusted p value is below this warns
+WEAK = 10  # Staiger and Stock's bound on a first-stage F
+
+
+@dataclass(frozen=True)
+class Check:
+    """An F test; χ² over its df where `df_denom` is inf. With too few rows to tell, `statistic` is NaN."""
+
+    outcome: str
+    about: tuple[str, ...]  # the terms left out, the other outcome of a pair, or the endogenous column
+    statistic: float
+    df_num: int
+    df_denom: float
+    p_value: float = np.nan  # Holm-adjusted within its kind, except for first stages
+
+
+@dataclass(frozen=True)
+class Checks:
+    exclusions: tuple[Check, ...] = ()
+    zeros: tuple[Check, ...] = ()  # pairs that a bare cov(…) left at 0
+    first_stages: tuple[Check, ...] = ()
+    sargan: tuple[Check, ...] = ()
+
+    def warnings(self, complete: bool) -> Iterator[str]:
+        way_out = ', or use method="ols"' if complete else ""
+        for check in _alarming(self.exclusions)[:5]:
+            yield (
+                f"{check.outcome} leaves out {listing(check.about)}, which the data reject (p = {check.p_value:.2g}). "
+                f"A joint fit trusts those zeros, so the other outcomes' coefficients may be biased. "
+                f"Add the terms to {check.outcome}{way_out}."
+            )
+        if pairs := [f"cov({check.outcome}, {check.about[0]})" for check in _alarming(self.zeros)]:
+            p = _alarming(self.zeros)[0].p_value
+            yield f"the bare cov(…) leaves {listing(pairs)} at 0, which the data reject (p = {p:.2g}). Name it too."
+        if weak := [check for check in self.first_stages if check.statistic < WEAK]:
+            which = listing(f"{check.about[0]} in {check.outcome} (F = {check.statistic:.2g})" for check in weak)
+            yield f"the instruments are weak for {which}: with a first-stage F below {WEAK}, intervals are unreliable."
+        for check in _alarming(self.sargan)[:5]:
+            yield (
+                f"Sargan's test rejects the instruments of {check.outcome} (p = {check.p_value:.2g}): some are "
+                "endogenous, or belong on its right side."
+            )
+
+
+def run_checks(solution: Solution) -> Checks:
+    zeros = _adjusted(list(_zeros(solution)))
+    if solution.stage:
+        return Checks((), zeros, tuple(map(_with_p, _first_stages(solution))), _adjusted(list(_sargan(solution))))
+    tests = exclusion_tests(solution) if solution.options.weighted_by_sigma else []
+    found = [Check(solution.names[j], terms, a.statistic, a.df_num, a.df_denom) for j, terms, a in tests]
+    return Checks(_adjusted(found), zeros)
+
+
+def _alarming(checks: Sequence[Check]) -> list[Check]:
+    return sorted((check for check in checks if check.p_value < ALARM), key=lambda check: check.p_value)
+
+
+def _with_p(check: Check) -> Check:
+    return replace(check, p_value=f_tail(check.statistic, check.df_num, check.df_denom))
+
+
+def _adjusted(checks: list[Check]) -> tuple[Check, ...]:
+    if not checks:
+        return ()
+    p = holm(np.array([f_tail(check.statistic, check.df_num, check.df_denom) for check in checks]))
+    return tuple(replace(check, p_value=float(value)) for check, value in zip(checks, p, strict=True))
+
+
+def _zeros(solution: Solution) -> Iterator[Check]:
+    encoding, unwritten = solution.problem.encoding, solution.restricted.unwritten
+    place = {j: at for at, j in enumerate(encoding.kept)}
+    statistics = np.full(len(unwritten), np.nan)
+    testable = [i for i, (j, k) in enumerate(unwritten) if j in place and k in place]
+    if testable and not solution.singular:
+        b, a = np.array([[place[j] for j in unwritten[i]] for i in testable]).T
+        statistics[testable] = scores.zero_covariances(solution.estimate, solution.restricted.structure, a, b)
+    for (j, k), statistic in zip(unwritten, statistics, strict=True):
+        yield Check(encoding.names[j], (encoding.names[k],), float(statistic), 1, np.inf)
+
+
+def _first_stages(solution: Solution) -> Iterator[Check]:
+    assert solution.stage
+    Z, designs, n = solution.stage.Z, solution.stacked.stack.designs, solution.estimate.system.patterns.together
+    for j, design in enumerate(solution.stacked.designs):
+        F, df_num, df_denom = instruments.strengths(designs.X[:, designs.blocks[j]], Z.X[:, Z.blocks[j]], n[j, j])
+        for column in np.flatnonzero(~np.isnan(F)):
+            yield Check(solution.names[j], (design.names[column],), float(F[column]), df_num, df_denom)
+
+
+def _sargan(solution: Solution) -> Iterator[Check]:
+    assert solution.stage
+    Z, system = solution.stage.Z, solution.estimate.system
+    for j, block in enumerate(system.bases.blocks):
+        y, n = system.Y[:, j], system.patterns.together[j, j]
+        statistic, df = instruments.sargan(system.bases.X[:, block], y, Z.X[:, Z.blocks[j]], n)
+        if df > 0 and not system.exact[j] and lengths(y[:, None])[0] > 0:
+            yield Check(solution.names[j], (), statistic / df, df, np.inf)

@@ -1,0 +1,38 @@
+"""Tail areas and quantiles. With infinite degrees of freedom, t is normal and F is χ² over its df."""
+
+import numpy as np
+from scipy import special
+
+from jointlm.core.linalg import Array
+from jointlm.errors import SpecError
+
+
+def t_tail(statistic: Array, df: Array) -> Array:
+    """P(T > statistic)."""
+    normal = np.isinf(df)
+    return np.where(normal, special.ndtr(-statistic), special.stdtr(np.where(normal, 1, df), -statistic))
+
+
+def t_critical(tail: float | Array, df: Array) -> Array:
+    """The value that T exceeds with probability `tail`."""
+    normal = np.isinf(df)
+    return -np.where(normal, special.ndtri(tail), special.stdtrit(np.where(normal, 1, df), tail))
+
+
+def f_tail(statistic: float, df_num: float, df_denom: float) -> float:
+    if np.isinf(df_denom):
+        return float(special.chdtrc(df_num, statistic * df_num))
+    return float(special.fdtrc(df_num, df_denom, statistic))
+
+
+def holm(p: Array) -> Array:
+    """Holm's step-down adjustment. A NaN is no test."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
+
+
+def check_alpha(alpha: float) -> None:
+    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
+        raise SpecError(f"alpha must lie between 0 and 1, as 0.05 does for 95% intervals; not {alpha!r}.")

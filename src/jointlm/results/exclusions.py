@@ -1,0 +1,117 @@
+"""The exclusion check. A joint fit gains precision by trusting each zero in B; a false one biases the other outcomes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointlm.compiler.designs import Design, Term
+from jointlm.compiler.endogeneity import reads
+from jointlm.core import scores
+from jointlm.core.linalg import Array, Index, independent, lengths
+from jointlm.core.scores import Added
+from jointlm.results.solution import Solution
+
+_SUSPICIOUS = 2  # an F above which the terms are worth putting in order
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The exogenous terms that some outcome of a block of Σ has."""
+
+    block: Index
+    terms: dict[str, Term]  # by label; one coding of each
+    design: Design  # all codings, without repeats
+
+
+def pools(solution: Solution) -> Iterator[Pool]:
+    encoding, endogenous = solution.problem.encoding, set().union(*solution.own_columns)
+    for block in solution.restricted.structure.blocks:
+        if len(block) > 1:
+            distinct = {_key(term): term for j in block for term in trusted_terms(solution, j)}
+            terms = [term for term in distinct.values() if not reads(encoding, set(term.numbers)) & endogenous]
+            labels = {":".join(map(encoding.label, sorted(term.numbers))) or "Intercept": term for term in terms}
+            yield Pool(block, labels, Design(tuple(terms)))
+
+
+def trusted_terms(solution: Solution, j: int) -> list[Term]:
+    """The terms of an outcome in the likelihood, less the columns that restrictions hold at 0."""
+    design, zero = solution.stacked.designs[j], solution.zero[solution.stacked.stack.designs.blocks[j]]
+    if not zero.any():
+        return list(design.terms)
+    parts = (term.only(~zero[span.start : span.stop]) for term, span in zip(design.terms, design.spans, strict=True))
+    return [term for term in parts if term.width]
+
+
+def _key(term: Term) -> object:
+    return tuple(term.picks), None if term.mix is None else term.mix.tobytes()
+
+
+def exclusion_tests(solution: Solution) -> list[tuple[int, tuple[str, ...], Added]]:
+    """For each outcome that leaves out something of the others': the terms, likeliest culprit first, and their test."""
+    found = []
+    for pool in pools(solution):
+        terms = {j: _left_out(solution, pool, j) for j in pool.block}
+        for j, added in _tests(solution, pool, [j for j in pool.block if terms[j]]):
+            if added.df_num > 0:
+                order = _by_blame(solution, pool, j, terms[j]) if added.statistic > _SUSPICIOUS else terms[j]
+                found.append((int(j), tuple(order), added))
+    return sorted(found, key=lambda test: test[0])
+
+
+def _left_out(solution: Solution, pool: Pool, j: int) -> list[str]:
+    own = {term.numbers and tuple(sorted(term.numbers)): term.width for term in trusted_terms(solution, j)}
+    whole = {tuple(sorted(term.numbers)): term.width for term in solution.stacked.designs[j].terms}
+    absorbed = solution.stacked.absorbed
+    if absorbed and absorbed.has[j]:
+        own[()] = whole[()] = 1
+    labels = [
+        label
+        for label, term in pool.terms.items()
+        if (key := tuple(sorted(term.numbers))) not in own or own[key] < whole[key]
+    ]
+    if absorbed and absorbed.has[pool.block].any() and not absorbed.has[j]:
+        labels.insert(0, solution.problem.encoding.label(solution.problem.study.raw.large or 0))
+    return labels
+
+
+def _tests(solution: Solution, pool: Pool, outcomes: list[int]) -> Iterator[tuple[int, Added]]:
+    if not outcomes:
+        return
+    estimate, patterns = solution.estimate, solution.estimate.system.patterns
+    columns = pool.design.of(solution.stacked.Z)
+    if not patterns.balanced:
+        W = patterns.precisions(estimate.Sigma)[0]
+        for j in outcomes:
+            yield j, scores.added_to_system(estimate, W, j, _own_basis(solution, j), columns, len(pool.block) - 1)
+        return
+    unseen, sizes = 0, None
+    if patterns.absorbed is not None and patterns.absorbed[pool.block].any():
+        # The absorbed factor's dummies span the rows of level means, however few those were reduced to.
+        between = np.eye(len(columns))[:, patterns.sizes[0] :]
+        sizes = np.append(np.ones(between.shape[1]), lengths(pool.design.of(solution.stacked.whole)))
+        unseen, columns = patterns.absorbed.max() - between.shape[1], np.hstack([between, columns])
+    Q = independent(columns, sizes)[0]
+    for j in outcomes:
+        absorbed = 0 if patterns.absorbed is None else patterns.absorbed[j]
+        y, n = estimate.system.Y[:, j], patterns.units[0]
+        yield j, scores.added_to_regression(_own_basis(solution, j), Q, y, n, (absorbed, unseen))
+
+
+def _own_basis(solution: Solution, j: int) -> Array:
+    designs, bases = solution.stacked.stack.designs, solution.estimate.system.bases
+    zero = solution.zero[designs.blocks[j]]
+    return independent(designs.X[:, designs.blocks[j]][:, ~zero])[0] if zero.any() else bases.X[:, bases.blocks[j]]
+
+
+def _by_blame(solution: Solution, pool: Pool, j: int, labels: list[str]) -> list[str]:
+    """Terms in the order of their columns' partial correlation with the outcome."""
+    known = [label for label in labels if label in pool.terms]
+    if len(known) < 2:
+        return labels
+    own, system, design = _own_basis(solution, j), solution.estimate.system, Design(tuple(map(pool.terms.get, known)))  # type: ignore[arg-type]
+    columns = design.of(solution.stacked.Z) * system.patterns.seen[:, [j]]
+    rest = columns - own @ (own.T @ columns)
+    blame = np.abs(system.Y[:, j] @ rest) / np.maximum(lengths(rest), 1e-7 * lengths(columns) + 1e-300)
+    worst = {label: blame[span.start : span.stop].max() for label, span in zip(known, design.spans, strict=True)}
+    return sorted(labels, key=lambda label: -worst.get(label, np.inf))

@@ -1,0 +1,132 @@
+"""The Wald test of several equations at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from jointlm.core.linalg import Array, Index, cholesky, independent, invert_triangle, lengths, qr
+from jointlm.errors import FitError, SpecError, listing
+from jointlm.results.distributions import f_tail
+from jointlm.results.inference import Inference, Linear
+
+MOST_EQUATIONS = 2_000
+_CANCELLED = 1e-10
+
+
+@dataclass(frozen=True)
+class Test:
+    """`statistic` is F on (`df_num`, `df_denom`); `wald` is the Wald statistic before any scaling."""
+
+    hypothesis: tuple[str, ...]
+    statistic: float
+    df_num: int
+    df_denom: float
+    pvalue: float
+    wald: float
+
+    __test__ = False  # not one of pytest's
+
+
+def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Test:
+    """Test that all the quantities are zero. Equations that others, or the restrictions, imply do not count."""
+    _check(inference, linear, labels)
+    reduced = _reduced(inference, linear, labels)
+    contrast, gap, m = inference.coefficients.contrast(reduced.L), reduced.value, len(reduced)
+    if reduced.S is None and contrast.levels is None:
+        # Orthogonalise before squaring: an intercept and the slope of a timestamp are all but collinear.
+        mix = invert_triangle(qr((contrast.A * np.sqrt(np.abs(inference.coefficients.cov.diagonal()))).T)[1]).T
+        contrast, gap = contrast.mixed(mix), mix @ gap
+    V = inference.covariance(reduced, contrast)
+    try:
+        root = cholesky(V)
+        if (root.diagonal() ** 2 < 1e-12 * V.diagonal()).any():
+            raise np.linalg.LinAlgError
+    except np.linalg.LinAlgError:
+        raise FitError(
+            f"{listing(labels, 3)} cannot be tested: the covariance of these {m} quantities is singular. "
+            "There are too few rows or clusters for so many equations, or a combination of them has no error."
+        ) from None
+    wald = float(np.sum((invert_triangle(root, lower=True) @ gap) ** 2))
+    if reduced.S is None:
+        nu = float(inference.least_nu(linear).min())
+        scale, df = inference.reference.joint(contrast, nu, min(m, _combinations(inference, linear)))
+    else:
+        scale, df = 1.0, float(inference.df(reduced, contrast).min())
+    if not df > 0:
+        raise FitError(f"too few rows or clusters to test {m} equations at once: no degrees of freedom are left.")
+    return Test(tuple(labels), scale * wald / m, m, df, f_tail(scale * wald / m, m, df), wald)
+
+
+def _check(inference: Inference, linear: Linear, labels: Sequence[str]) -> None:
+    if len(linear) > MOST_EQUATIONS:
+        raise SpecError(f"the hypothesis has {len(linear):,} equations; the limit is {MOST_EQUATIONS:,}.")
+    slopes = abs(linear.L).sum(axis=1) + (0 if linear.S is None else abs(linear.S).sum(axis=1))
+    if not (finite := np.isfinite(linear.value + slopes)).all():
+        raise FitError(f"{labels[int(finite.argmin())]} has no finite value or slope at the estimate.")
+    if not (estimable := inference.estimable(linear)).all():
+        raise FitError(
+            f"{labels[int(estimable.argmin())]} is not estimable: it changes with an aliased coefficient, "
+            "which the data do not determine. Take the redundant term out of the formula."
+        )
+    inference.refuse_indefinite(inference.involved(linear).any(axis=0)[None])
+
+
+def _reduced(inference: Inference, linear: Linear, labels: Sequence[str]) -> Linear:
+    """Equivalent equations, none redundant. Each pivots on its noisiest parameter, so no outcome's scale matters."""
+    P, Sigma = inference.parameters.count, inference.Sigma
+    slopes, size, values = (
+        inference.substituted(linear.L),
+        np.nan_to_num(inference.standard_errors),
+        inference.coefficients.beta,
+    )
+    written = linear.L
+    if linear.S is not None:
+        a, b = np.tril_indices(len(Sigma))
+        slopes, written = (
+            csr_array(hstack([x, S]))
+            for x, S in ((slopes, inference.restricted.substituted(linear.S)), (written, linear.S))
+        )
+        size, values = np.append(size, np.sqrt(Sigma[a, a] * Sigma[b, b])), np.append(values, Sigma[a, b])
+    used = np.unique(slopes.indices)
+    M, gap = slopes[:, used].toarray(), linear.value.copy()
+    bulk = abs(written) @ np.abs(values) + np.abs(gap)  # what each gap is a difference of
+    kept = _eliminate(M, gap, bulk, np.where(size[used] > 0, size[used], 1e-300))
+    if (impossible := (np.abs(gap) > 100 * _CANCELLED * bulk) & ~M.any(axis=1)).any():
+        raise SpecError(
+            f"{labels[int(impossible.argmax())]} contradicts the other equations or the model's restrictions."
+        )
+    if not len(kept):
+        raise SpecError(f"there is nothing to test: the model already imposes {listing(labels, 3) or 'all of it'}.")
+    rows = csr_array(M[kept])
+    rows = csr_array((rows.data, used[rows.indices], rows.indptr), (len(kept), slopes.shape[1]))
+    return Linear(gap[kept], rows[:, :P], rows[:, P:] if (rows.indices >= P).any() else None)
+
+
+def _eliminate(M: Array, gap: Array, bulk: Array, size: Array) -> Index:
+    """Gaussian elimination in place. Returns the rows that are not left at zero."""
+    for i, row in enumerate(M):
+        if row.any():
+            pivot = np.abs(row * size).argmax()
+            later = i + 1 + np.flatnonzero(M[i + 1 :, pivot])
+            factors = M[later, pivot] / row[pivot]
+            left = M[later] - (taken := factors[:, None] * row)
+            M[later] = np.where(np.abs(left) > _CANCELLED * np.abs(taken), left, 0)
+            gap[later] -= factors * gap[i]
+            bulk[later] += np.abs(factors) * bulk[i]
+    return np.flatnonzero(M.any(axis=1))
+
+
+def _combinations(inference: Inference, linear: Linear) -> int:
+    """How many independent combinations of outcomes the equations involve: `y1[g] = y2[g]` has one, `*[x] = 0` all."""
+    parameters, cells = inference.parameters, linear.L.tocoo()
+    slots: dict[object, int] = {}
+    where = [
+        slots.setdefault((row, frozenset(parameters.columns[column].split(":"))), len(slots))
+        for row, column in zip(cells.row.tolist(), cells.col.tolist(), strict=True)
+    ]
+    weights = np.zeros((len(slots), len(inference.Sigma)))
+    weights[where, parameters.owner[cells.col]] = cells.data
+    weights /= np.maximum(lengths(weights), 1e-300)
+    return int(independent(weights / np.maximum(lengths(weights.T), 1e-300)[:, None])[2].sum())

@@ -1,0 +1,149 @@
+"""A model's matrices with their labels, for inspection. No fit ever forms them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from jointlm.compiler.designs import Design, Term
+from jointlm.compiler.parameters import Parameters
+from jointlm.compiler.problem import Problem
+from jointlm.compiler.restrictions import Restricted
+from jointlm.compiler.rows import Rows
+from jointlm.core.linalg import Array, Index
+from jointlm.errors import DataError
+
+_MOST_CELLS = 500_000_000  # 4 GB
+
+
+def coefficient_index(parameters: Parameters) -> pd.MultiIndex:
+    terms: dict[str, int] = {}
+    codes = [terms.setdefault(name, len(terms)) for name in parameters.columns]
+    levels = [list(parameters.encoding.names), list(terms)]
+    return pd.MultiIndex(levels, [parameters.owner, codes], names=["outcome", "term"], verify_integrity=False)  # type: ignore[list-item]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The matrix B of E[Y] = X B, where X has every distinct column."""
+
+    parameters: Parameters
+
+    @cached_property
+    def _layout(self) -> tuple[list[str], Index]:
+        encoding, rows, labels, taken = self.parameters.encoding, {}, [], set()
+        at = []
+        for response, design in zip(encoding.responses, self.parameters.designs, strict=True):
+            for term, span in zip(design.terms, design.spans, strict=True):
+                for i, name in enumerate(design.names[span.start : span.stop]):
+                    if (key := _identity(term, i)) not in rows:
+                        label = (
+                            f"{name}.{encoding.levels[response.level]}" if encoding.levels and term.numbers else name
+                        )
+                        rows[key] = len(rows)
+                        labels.append(f"{label}.{response.name}" if label in taken else label)
+                        taken.add(labels[-1])
+                    at.append(rows[key])
+        return labels, np.array(at, int)
+
+    @property
+    def columns(self) -> list[str]:
+        return self._layout[0]
+
+    @property
+    def rows(self) -> Index:
+        """The row of B for each coefficient."""
+        return self._layout[1]
+
+    def frame(self, values: Array) -> pd.DataFrame:
+        """Coefficients in their cells, with 0 where an outcome leaves a column out."""
+        B = np.zeros((len(self.columns), len(self.parameters.designs)))
+        B[self.rows, self.parameters.owner] = values
+        return pd.DataFrame(
+            B, pd.Index(self.columns, name="term"), pd.Index(self.parameters.encoding.names, name="outcome")
+        )
+
+    def restriction(self, restricted: Restricted) -> tuple[pd.DataFrame, "pd.Series[float]"]:
+        """R and b0 of vec(B) = R γ + b0."""
+        parameters, affine = self.parameters, restricted.beta
+        index = pd.MultiIndex.from_product([parameters.encoding.names, self.columns], names=["outcome", "term"])
+        free = np.arange(parameters.count) if affine is None else affine.free
+        check_size("R", len(index), len(free))
+        R, b0, at = (
+            np.zeros((len(index), len(free))),
+            np.zeros(len(index)),
+            parameters.owner * len(self.columns) + self.rows,
+        )
+        R[at], b0[at] = (np.eye(len(free)), 0) if affine is None else (affine.R.toarray(), affine.origin)
+        return pd.DataFrame(R, index, coefficient_index(parameters)[free]), pd.Series(b0, index, name="b0")
+
+
+def _identity(term: Term, i: int) -> object:
+    return term.picks[i] if term.mix is None else (tuple(term.picks), term.mix[:, i].tobytes())
+
+
+def sigma_restriction(parameters: Parameters, restricted: Restricted) -> tuple[pd.DataFrame, "pd.Series[float]"]:
+    """S and s0 of vech(Σ) = S θ + s0."""
+    structure, embed, kept = restricted.structure, restricted.embed, parameters.encoding.kept
+    b, a = np.triu_indices(len(embed))
+    check_size("S", len(embed) ** 2, structure.size)
+    S = (embed @ structure.unfold(np.eye(structure.size)) @ embed.T)[:, a, b].T
+    names = [parameters.name(parameters.entry(j, k)) for j, k in zip(a, b, strict=True)]
+    theta = [parameters.name(parameters.entry(kept[structure.a[r]], kept[structure.b[r]])) for r in structure.free]
+    frame = pd.DataFrame(S, names, theta)
+    return frame[sorted(theta, key=names.index)], pd.Series(
+        (embed @ structure.origin @ embed.T)[a, b], names, name="s0"
+    )
+
+
+def design_frame(problem: Problem, j: int, every_unit: bool = False) -> pd.DataFrame:
+    """An outcome's design on its own rows; or on every unit that is used, with NaN where a predictor is missing."""
+    design, table = problem.parameters.designs[j], problem.study.table
+    check_size("the design", problem.nobs, design.width + problem.study.raw.levels)
+
+    def build(rows: Rows) -> tuple[Index, Array]:
+        mask = problem.rule(rows).mask
+        at = np.arange(rows.size) if mask is None else np.flatnonzero(mask.any(axis=0) if every_unit else mask[j])
+        X = design.of(problem.study.raw.builder(rows).with_dummies(at))
+        _blank_gaps(X, design, rows, at)
+        return rows.start + at, X
+
+    positions, blocks = zip(*table.map(build), strict=True)
+    return pd.DataFrame(np.concatenate(blocks), table.index()[np.concatenate(positions)], design.names)
+
+
+def _blank_gaps(X: Array, design: Design, rows: Rows, at: Index) -> None:
+    for term, span in zip(design.terms, design.spans, strict=True):
+        X[rows.lacking(set(term.numbers))[at], span.start : span.stop] = np.nan
+
+
+def distinct_frame(problem: Problem) -> pd.DataFrame:
+    """X."""
+    grid, parameters = Grid(problem.parameters), problem.parameters
+    check_size("X", problem.nobs, len(grid.columns))
+    X = np.empty((problem.nobs, len(grid.columns)))
+    for j in range(len(parameters.designs)):
+        frame = design_frame(problem, j, every_unit=True)
+        X[:, grid.rows[parameters.block(j)]] = frame
+    return pd.DataFrame(X, frame.index, grid.columns)
+
+
+def stacked_frame(problem: Problem) -> pd.DataFrame:
+    """D = blockdiag(X_1 … X_q), each on its own rows."""
+    parameters, index = problem.parameters, coefficient_index(problem.parameters)
+    check_size("D", sum(count.used for count in problem.row_counts()), parameters.count)
+    blocks = {}
+    for j, name in enumerate(parameters.encoding.names):
+        frame = design_frame(problem, j)
+        wide = np.zeros((len(frame), parameters.count))
+        wide[:, parameters.block(j)] = frame
+        blocks[name] = pd.DataFrame(wide, frame.index, index)
+    return pd.concat(blocks, names=["outcome"])
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    if rows * columns > _MOST_CELLS:
+        raise DataError(
+            f"{name} would have {rows:,} × {columns:,} cells; the limit is {_MOST_CELLS:,}. No fit needs it."
+        )

@@ -1,0 +1,106 @@
+"""From a posed problem to the core's estimate, past the guards that say when none exists."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jointlm.compiler.endogeneity import Columns, find_endogeneity, own_columns
+from jointlm.compiler.options import Options
+from jointlm.compiler.problem import Problem
+from jointlm.compiler.restrictions import Restricted
+from jointlm.compiler.stacking import Stacked, stack
+from jointlm.core import existence
+from jointlm.core.estimate import Estimate
+from jointlm.core.instruments import FirstStage, first_stage
+from jointlm.core.linalg import Index, Mask
+from jointlm.core.maximum import maximise
+from jointlm.core.moments import SINGULAR, least_squares, zellner
+from jointlm.core.structure import Structure
+from jointlm.core.system import System, orthonormalise
+from jointlm.errors import SpecError
+from jointlm.results.failures import explained, refuse_undeclared_shares
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fit with all that it was made from. Outcomes here are those in the likelihood."""
+
+    problem: Problem
+    options: Options
+    restricted: Restricted
+    stacked: Stacked
+    estimate: Estimate
+    stage: FirstStage | None
+    own_columns: list[Columns]
+    endogeneity: str | None  # why a predictor is endogenous, for the methods that run regardless
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.problem.encoding.names[j] for j in self.problem.encoding.kept]
+
+    @cached_property
+    def zero(self) -> Mask:
+        """Which of the core's coefficients the restrictions hold at 0."""
+        if (affine := self.stacked.restricted) is None:
+            return np.zeros(len(self.stacked.order), bool)
+        return (np.diff(affine.R.indptr) == 0) & (affine.origin == 0)  # type: ignore[no-any-return]
+
+    @cached_property
+    def weakest(self) -> list[tuple[Index, float]]:
+        """Each block of Σ̂ with the least eigenvalue of its correlations."""
+        Sigma, exact = self.estimate.Sigma, self.estimate.system.exact & self.restricted.structure.live.diagonal()
+        sd = np.where(exact | (Sigma.diagonal() <= 0), np.inf, np.sqrt(np.abs(Sigma.diagonal())))
+        correlation = Sigma / np.outer(sd, sd)
+        return [(b, np.linalg.eigvalsh(correlation[np.ix_(b, b)])[0]) for b in self.restricted.structure.blocks]
+
+    @property
+    def singular(self) -> bool:
+        """Only the methods that never invert Σ̂ accept one that is."""
+        return not self.options.weighted_by_sigma and any(value < SINGULAR for _, value in self.weakest)
+
+
+def solve(problem: Problem, restricted: Restricted, options: Options) -> Solution:
+    own = own_columns(problem.encoding)
+    endogeneity = vet(problem, own, restricted, options)
+    with explained(problem, options):
+        stacked = stack(problem, restricted, options)
+        system = orthonormalise(stacked.stack, stacked.restricted)
+        if stacked.absorbed and system.aliased.any():  # R may alias a level's column instead
+            stacked = stack(problem, restricted, options, absorb=False)
+            system = orthonormalise(stacked.stack, stacked.restricted)
+        existence.check_rows(system, restricted.structure)
+        if options.weighted_by_sigma:
+            existence.check_residuals(system, restricted.structure)
+            refuse_undeclared_shares(problem, restricted.structure)
+        stage = first_stage(system, stacked.stack.instruments) if stacked.stack.instruments else None
+        estimate = estimate_with(options, system, restricted.structure, stage)
+    return Solution(problem, options, restricted, stacked, estimate, stage, own, endogeneity)
+
+
+def vet(problem: Problem, own: list[Columns], restricted: Restricted, options: Options) -> str | None:
+    """Refuse a model that the method cannot fit. Returns the warning for endogeneity that it fits regardless."""
+    if not options.likelihood and not restricted.structure.separable:
+        ways = "Free the pattern, or give all of it" if options.instrumented else 'Use method="reml" or "ml"'
+        raise SpecError(
+            f'method="{options.method}" takes a Σ that is free, block-diagonal or wholly given, and this pattern is '
+            f"none of those. {ways}."
+        )
+    if not (fault := find_endogeneity(problem.encoding, own, restricted, options.instrumented)):
+        return None
+    if not options.instrumented and any(response.instruments for response in problem.encoding.responses):
+        return None  # the instruments are being left aside, which has a warning of its own
+    if options.likelihood or (options.instrumented and not all(r.instruments for r in problem.encoding.responses)):
+        raise fault
+    return fault.cause
+
+
+def estimate_with(options: Options, system: System, structure: Structure, stage: FirstStage | None) -> Estimate:
+    if not structure.live.all() and not options.likelihood:
+        structure.nearest(np.eye(len(structure.origin)))  # what is given of Σ must be positive definite
+    if options.likelihood:
+        existence.check_bounded(system, structure)
+        return maximise(system, structure, reml=options.method == "reml")
+    if options.weighted_by_sigma:
+        return zellner(system, structure, options.divisor, options.iterate, stage)
+    return least_squares(system, structure, options.divisor, stage)
