@@ -74,11 +74,14 @@ def mutated(rng, source):
 
 
 def check_spec(source):
-    if found := problems(source):
+    found = problems(source)
+    try:
+        parsed = parse(source)
+    except JointlmError:
+        assert found, "problems misses what parse refuses"
         assert all(map(str, found))
-        parse(source)
-        raise AssertionError("parse takes what problems refuses")
-    parsed, laid_out = parse(source), format_text(source)
+        raise
+    laid_out = format_text(source)
     assert parse(str(parsed)) == parsed == parse(laid_out)
     assert format_text(laid_out) == laid_out
     assert laid_out.count("note") == source.count("note")

@@ -119,6 +119,12 @@ def test_problems_go_on_after_each_mistake():
     assert problems(EVERYTHING) == []
 
 
+def test_problems_know_the_outcomes_unless_the_data_name_them():
+    source = "a ~ x; log(b) ~ x; cbind(a, c)[x] = log(b)[x]; cov(*) = 0; t := test(var(b) = 1); a + d = 1"
+    assert [source[slice(*error.span[1:])] for error in problems(source)] == ["c", "b", "d"]
+    assert problems(source + "; by(g, u)") == []
+
+
 def test_every_form_of_a_spec(tmp_path):
     spec, file = parse("a: y ~ x\n`b: \\`c` : z ~ x"), tmp_path / "m.jlm"
     file.write_text(str(spec), encoding="utf-8-sig")

@@ -4,18 +4,22 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-from jointlm.errors import Span, SpecError
-from jointlm.language.nodes import Expr, Name
+from jointlm.errors import Span, SpecError, listing, nearest
+from jointlm.language.nodes import Call, Expr, Name, Star, Subscript, children, walk
+from jointlm.language.printing import name_of
 from jointlm.language.spec import (
+    AddingUp,
     By,
     Definition,
     Directive,
     Formula,
+    FreeCovariance,
     Options,
     PlannedTest,
+    Restriction,
     Spec,
     Statement,
     statement_text,
@@ -87,9 +91,9 @@ def problems(text: str) -> list[SpecError]:
     except SpecError as past_a_limit:
         errors.append(past_a_limit)
     spec = Spec(tuple(statements))
-    if not errors:  # a formula that could not be read is not also missing
-        errors += _absent(spec)
-    errors += islice(_repeated(spec), MAX_PROBLEMS - len(errors))
+    # A formula that could not be read is not also missing, and nor is its outcome.
+    doubtful = () if errors else chain(_absent(spec), _unknown_outcomes(spec))
+    errors += islice(chain(_repeated(spec), doubtful), MAX_PROBLEMS - len(errors))
     return sorted(errors, key=lambda error: error.span.start if error.span else 0)
 
 
@@ -136,6 +140,35 @@ def _absent(spec: Spec) -> Iterator[SpecError]:
     if not spec.outcomes:
         span = spec.statements[0].span if spec.statements else None
         yield SpecError("the spec has no formula. Write at least one, such as y ~ x.", span)
+
+
+def _unknown_outcomes(spec: Spec) -> Iterator[SpecError]:
+    """`parse` leaves these to the compiler, which also knows the outcomes that `by` takes from the data."""
+    names = dict.fromkeys(outcome.name for outcome in spec.outcomes)
+    if names and not spec.by:
+        for expr in chain.from_iterable(map(_outcomes_named, spec.statements)):
+            if not isinstance(expr, Star) and (name := name_of(expr)) not in names:
+                hint = nearest(name, names, f"The outcomes are {listing(names)}.")
+                yield SpecError(f"no outcome is named {name!r}. {hint}", expr.span)
+
+
+def _outcomes_named(statement: Statement) -> Iterator[Expr]:
+    named: list[Expr] = []
+    match statement:
+        case AddingUp(outcomes):
+            named += outcomes
+        case FreeCovariance(expr) | Restriction(expr) | Definition(_, expr):
+            named += _subjects(expr)
+        case PlannedTest(_, equations):
+            named += chain.from_iterable(map(_subjects, equations))
+    for expr in named:
+        yield from children(expr) if isinstance(expr, Call) and expr.function.text == "cbind" else (expr,)
+
+
+def _subjects(expr: Expr) -> Iterator[Expr]:
+    for node in walk(expr):
+        if isinstance(node, Subscript) or (isinstance(node, Call) and node.function.text in ("var", "cov", "cor")):
+            yield from children(node)
 
 
 def _repeated(spec: Spec) -> Iterator[SpecError]:
