@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from jointlm.api.display import FitDisplay
+from jointlm.api.storage import FitStorage
 from jointlm.compiler.options import Options
 from jointlm.compiler.restrictions import matrix_forms
 from jointlm.core.linalg import Array
@@ -29,7 +31,7 @@ def warn(message: str) -> None:
     warnings.warn(message, ModelWarning, stacklevel=level)
 
 
-class Fit:
+class Fit(FitDisplay, FitStorage):
     """What `jointlm.fit` returns. Coefficients are indexed by (outcome, term), tied and fixed ones included."""
 
     def __init__(self, result: Result) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from jointlm.api.display import ModelDisplay
 from jointlm.api.fitted_model import Fit, warn
 from jointlm.compiler.options import Options, resolve
 from jointlm.compiler.problem import Problem, pose, rule_for
@@ -18,7 +19,7 @@ from jointlm.results import matrices
 from jointlm.results.result import fit_problem
 
 
-class Model:
+class Model(ModelDisplay):
     """A spec with its data. The matrices are labelled, and built only when asked for: fitting needs none of them."""
 
     def __init__(

@@ -1,0 +1,7 @@
+"""Fits as files."""
+
+from jointlm.results.result import Result
+
+
+class FitStorage:
+    _result: Result
