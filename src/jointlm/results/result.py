@@ -1,7 +1,7 @@
 """A finished fit: its inference, its checks, and the facts that its report states."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class Result:
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     solution: Solution | None  # with it go the rows; a saved fit has neither
+    memo: dict[str, object] = field(default_factory=dict)  # what was derived from it, which a saved fit keeps
 
     @property
     def encoding(self) -> Encoding:
