@@ -147,6 +147,7 @@ def open_rds(path: Path, file: str, encoding: str | None) -> Source:
     rdata = require("rdata", "rds")
     classes = {
         **rdata.conversion.DEFAULT_CLASS_MAP,
+        "data.frame": lambda columns, about: rdata.conversion.dataframe_constructor(_flat(columns), about),
         # Left alone, these would arrive as the bare numbers that R keeps them in.
         "Date": lambda days, _: pd.to_datetime(np.ma.filled(days.astype(float), np.nan), unit="D"),
         "POSIXct": lambda seconds, _: pd.to_datetime(np.ma.filled(seconds.astype(float), np.nan), unit="s"),
@@ -159,3 +160,11 @@ def open_rds(path: Path, file: str, encoding: str | None) -> Source:
         raise DataError(f"{file} holds no data frame. Save one in R with saveRDS(as.data.frame(x), file).")
     numbered = pd.api.types.is_integer_dtype(frame.index)
     return PandasFrame(frame.reset_index(drop=True) if numbered else frame, file)
+
+
+def _flat(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """`d$z <- scale(d$x)` leaves a matrix of one column in a data frame."""
+    return {
+        name: np.ma.ravel(values) if getattr(values, "shape", ())[1:] == (1,) else values
+        for name, values in columns.items()
+    }

@@ -12,5 +12,6 @@ d <- data.frame(
 write.csv(d, "from_r.csv", fileEncoding = "UTF-8")
 write.csv2(d, "from_r_semicolons.csv", fileEncoding = "UTF-8")
 saveRDS(d, "from_r.rds")
+d$y <- scale(d$y, center = FALSE, scale = FALSE) # a matrix of one column
 saveRDS(structure(d, class = c("tbl_df", "tbl", "data.frame")), "tibble.rds")
 saveRDS(1:3, "vector.rds")
