@@ -58,7 +58,7 @@ def predictors_in(encoding: Encoding, source: Source) -> Table:
 
 def variables_in(encoding: Encoding, source: Source, variables: set[int]) -> Table:
     expressions = list(dict.fromkeys(encoding.variables[v].expr for v in sorted(variables)))
-    scopes = [scope.select(expressions) for scope in encoding.scopes]
+    scopes = [scope.select(expressions, new=True) for scope in encoding.scopes]
     if absent := [name for name in scopes[0].request.names if name not in source.names]:
         raise DataError(f"the new data have no column {listing(map(repr, absent))}, which the model needs.")
     if not (by := encoding.spec.by):

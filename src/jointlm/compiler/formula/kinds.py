@@ -1,6 +1,6 @@
 """What a variable of a formula turned out to be, once the data were seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -16,6 +16,7 @@ class Numeric:
 class Contrast:
     kind: Literal["treatment", "sum", "helmert", "poly", "SAS"] = "treatment"
     base: str | None = None  # the reference level of treatment contrasts, if not the first
+    numbered: bool = field(default=False, compare=False)  # R names the columns by position, not by level
 
 
 @dataclass(frozen=True, slots=True)

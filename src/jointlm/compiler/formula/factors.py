@@ -1,0 +1,253 @@
+"""Functions that make factors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jointlm.compiler.formula.calls import (
+    Site,
+    computed,
+    flag,
+    numbers,
+    numeric,
+    single,
+    textual,
+    whole,
+    word,
+    words,
+    wrong,
+)
+from jointlm.compiler.formula.kinds import Contrast
+from jointlm.compiler.formula.labels import collation_key, interval_labels, number_label
+from jointlm.compiler.formula.looks import Look
+from jointlm.compiler.formula.steps import Step
+from jointlm.compiler.formula.summaries import moments
+from jointlm.compiler.formula.values import Floats, Matcher, relabelled, used_levels
+from jointlm.data.source import Coded, Column
+from jointlm.errors import DataError, SpecError, listing, nearest
+from jointlm.language import text
+from jointlm.language.nodes import Expr
+
+MOST_LEVELS = 1_000_000
+MOST_INTERVALS = 10_000
+
+ContrastKind = Literal["treatment", "sum", "helmert", "poly", "SAS"]
+
+
+@dataclass(frozen=True, slots=True)
+class Scheme:
+    """The second argument of `C`: `contr.treatment(n, base)`, or a bare `contr.sum`."""
+
+    expr: Expr
+    kind: ContrastKind
+    by_function: bool  # and not by a short or quoted name; R then numbers the columns
+    n: Step | None = None
+    base: Step | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Levels(Look):
+    """The labels of the values that occur, in R's order; None if there are too many."""
+
+    def summarise(self, x: Column) -> frozenset[Any] | None:
+        found = used_levels(x) if isinstance(x, Coded) else pd.unique(x[~np.isnan(x)]).tolist()
+        return frozenset(found) if len(found) <= MOST_LEVELS else None
+
+    def merge(self, a: frozenset[Any] | None, b: frozenset[Any] | None) -> frozenset[Any] | None:
+        if a is None or b is None:
+            return None
+        both = a if b <= a else a | b
+        return both if len(both) <= MOST_LEVELS else None
+
+    def finish(self, summary: frozenset[Any] | None) -> list[str] | None:
+        if summary is None:
+            return None
+        if isinstance(next(iter(summary), ""), str):
+            return sorted(summary, key=collation_key)
+        return list(dict.fromkeys(map(number_label, sorted(summary))))
+
+
+def _labelled(x: Step) -> Step:
+    """Numbers are matched as they are, which spares making a label for each in each chunk."""
+    return textual(x) if x.type == "logical" else single(x)
+
+
+def _occurring(site: Site, x: Step) -> tuple[str, ...]:
+    found = site.look(_Levels(), _labelled(x))
+    if found is None:
+        raise wrong(x, f"has more than the limit of {MOST_LEVELS:,} levels")
+    return tuple(filter(set(found).__contains__, x.levels) if x.type == "factor" else map(str, found))
+
+
+def _with_levels(expr: Expr, x: Step, levels: Sequence[str], strict: bool = True, **traits: Any) -> Step:
+    matcher = Matcher(tuple(levels), x.expr if strict else None)
+    return computed(expr, "factor", _match, _labelled(x), state=(matcher,), levels=matcher.levels, **traits)
+
+
+def _match(x: Column, matcher: Matcher) -> Coded:
+    return matcher(x)
+
+
+def as_factor(site: Site, x: Step) -> Step:
+    """A factor keeps its unused levels. The values of the result have just its levels, in their order."""
+    levels = x.levels if x.type == "factor" else _occurring(site, x)
+    return _with_levels(site.expr, x, levels, ordered=x.ordered, contrast=x.contrast)
+
+
+def factor(
+    site: Site, x: Step, levels: Step | None = None, labels: Step | None = None, ordered: Step | None = None
+) -> Step:
+    found = _occurring(site, x) if levels is None else tuple(level for level in words(levels) if level is not None)
+    if levels is not None and len(set(found)) < len(found):
+        raise wrong(levels, "names a level twice")
+    result = _with_levels(site.expr, x, found, strict=levels is None, ordered=flag(ordered, x.ordered))
+    if labels is None:
+        return result
+    names = _labels(labels)
+    if len(names) == 1 != len(found):
+        names = [f"{names[0]}{position + 1}" for position in range(len(found))]
+    if len(names) != len(found):
+        raise wrong(labels, f"has {len(names)} labels for the {len(found)} levels {listing(map(repr, found))}")
+    return _renamed(site, result, names)
+
+
+def ordered_factor(site: Site, x: Step, levels: Step | None = None, labels: Step | None = None) -> Step:
+    return replace(factor(site, x, levels, labels), ordered=True)
+
+
+def _labels(labels: Step) -> list[str]:
+    found = words(labels)
+    if None in found:
+        raise wrong(labels, "has a missing label")
+    return [label for label in found if label is not None]
+
+
+def _renamed(site: Site, x: Step, names: Sequence[str]) -> Step:
+    """Levels that get the same name become one."""
+    levels = tuple(dict.fromkeys(names))
+    if len(levels) == len(names):
+        return site.step("factor", _rename, x, state=(levels,), levels=levels, ordered=x.ordered)
+    return site.step("factor", _unite, x, state=(tuple(names),), levels=levels, ordered=x.ordered)
+
+
+def _rename(x: Coded, names: tuple[str, ...]) -> Coded:
+    return Coded(x.codes, names, "category")
+
+
+def _unite(x: Coded, names: tuple[str, ...]) -> Coded:
+    return relabelled(x.codes, names)
+
+
+def relevel(site: Site, x: Step, ref: Step) -> Step:
+    if x.ordered:
+        raise wrong(x, "is ordered, so it has no reference level. Use C() with contr.treatment and a base")
+    if x.type == "number":  # `ref = 2` could be the value or the position
+        raise wrong(x, "is not a factor. Wrap it in factor(), and quote the label of the reference level")
+    levels = as_factor(site, x).levels
+    first = _level(ref, levels, by_position=ref.type == "number")
+    return _with_levels(site.expr, x, (first, *(level for level in levels if level != first)))
+
+
+def _level(choice: Step, levels: tuple[str, ...], by_position: bool) -> str:
+    if by_position:
+        return levels[whole(choice, 1, 1, len(levels)) - 1]
+    if (label := word(choice)) not in levels:
+        hint = nearest(label, levels[:1000], f"The levels are {listing(map(repr, levels))}.")
+        raise SpecError(f"there is no level {label!r}. {hint}", choice.expr.span)
+    return label
+
+
+def with_contrast(site: Site, x: Step, scheme: Scheme | None = None, base: Step | None = None) -> Step:
+    """R's `C`."""
+    result = as_factor(site, x)
+    levels = result.levels
+    scheme = scheme or Scheme(site.expr, "poly" if x.ordered else "treatment", by_function=False)
+    if scheme.n is not None and whole(scheme.n, 0, 1, MOST_LEVELS) != len(levels):
+        raise wrong(scheme.n, f"is not the number of levels of {text(x.expr)}, which is {len(levels)}")
+    choice = base or scheme.base
+    if choice is None:
+        return replace(result, contrast=Contrast(scheme.kind, numbered=scheme.by_function))
+    if scheme.kind != "treatment" or (base and scheme.base):
+        raise SpecError("only contr.treatment takes a base, and only one.", choice.expr.span)
+    by_position = choice.type == "number" and (base is not None or scheme.n is not None)
+    contrast = Contrast("treatment", _level(choice, levels, by_position), numbered=scheme.n is not None)
+    return replace(result, contrast=contrast)
+
+
+def interaction(site: Site, values: list[Step], sep: Step | None = None, drop: Step | None = None) -> Step:
+    parts = site.each(lambda value: as_factor(replace(site, expr=value.expr), value), values)
+    if math.prod(len(part.levels) for part in parts) > MOST_LEVELS:
+        raise DataError(f"{text(site.expr)} has more than the limit of {MOST_LEVELS:,} levels.", site.expr.span)
+    between, names = "." if sep is None else word(sep), list(parts[0].levels)
+    for part in parts[1:]:
+        names = [f"{name}{between}{level}" for level in part.levels for name in names]
+    if len(set(names)) < len(names):  # R would silently pool them
+        raise DataError(f"two cells of {text(site.expr)} get the same label. Choose another sep.", site.expr.span)
+    levels = tuple(names)
+    result = site.step("factor", _cells, *parts, state=(levels,), levels=levels)
+    return factor(site, result) if flag(drop) else result
+
+
+def _cells(*arguments: Any) -> Coded:
+    *parts, levels = arguments
+    codes, stride = np.zeros(1, dtype=np.intp), 1
+    for part in parts:
+        codes = np.where((codes < 0) | (part.codes < 0), -1, codes + stride * part.codes.astype(np.intp))
+        stride *= len(part.levels)
+    return Coded(codes, levels, "category")
+
+
+def cut(
+    site: Site,
+    x: Step,
+    breaks: Step,
+    labels: Step | None = None,
+    include_lowest: Step | None = None,
+    right: Step | None = None,
+    digits: Step | None = None,
+    ordered: Step | None = None,
+) -> Step:
+    x, closed, upper = numeric(x), flag(include_lowest), flag(right, default=True)
+    ends = _breaks(site, x, breaks)
+    count = len(ends) - 1
+    bins = site.step("number", _bin, x, state=(ends, upper, closed))
+    if labels is not None and labels.type == "logical" and not flag(labels):
+        return bins
+    names = interval_labels(ends, upper, closed, whole(digits, 3, 1, 22)) if labels is None else _labels(labels)
+    if labels is not None and len(names) != count:
+        raise wrong(labels, f"has {len(names)} labels for {count} intervals")
+    return _renamed(site, site.step("factor", _numbered, bins, ordered=flag(ordered)), names)
+
+
+def _breaks(site: Site, x: Step, breaks: Step) -> tuple[float, ...]:
+    ends = np.sort(numbers(breaks, infinite=True))
+    if len(ends) == 1:
+        count, found = whole(breaks, 2, 2, MOST_INTERVALS), moments(site, x, finite=True)
+        margin = (found.max - found.min or abs(found.min) or 1) / 1000
+        low, high = found.min - margin, found.max + margin
+        ends = (
+            np.linspace(found.min, found.max, count + 1) if found.min < found.max else np.linspace(low, high, count + 1)
+        )
+        ends[[0, -1]] = low, high
+    if not 1 < len(ends) <= MOST_INTERVALS + 1:
+        raise wrong(breaks, f"must make from 1 to {MOST_INTERVALS:,} intervals")
+    if (repeated := ends[1:][ends[1:] == ends[:-1]]).size:
+        raise wrong(breaks, f"has the break {repeated[0]:g} twice")
+    return tuple(ends.tolist())
+
+
+def _bin(x: Floats, ends: tuple[float, ...], right: bool, closed: bool) -> Floats:
+    """The number of each value's interval, from 1."""
+    bins = np.searchsorted(ends, x, side="left" if right else "right")
+    if closed:
+        bins[x == ends[0 if right else -1]] = 1 if right else len(ends) - 1
+    return np.where((bins > 0) & (bins < len(ends)), bins, np.nan)
+
+
+def _numbered(bins: Floats) -> Coded:
+    """Codes that still await their labels."""
+    return Coded(np.nan_to_num(bins).astype(np.intp) - 1, (), "category")

@@ -1,0 +1,95 @@
+"""The functions that a formula can call, and their parameters. Nothing else is ever run."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from jointlm.errors import SpecError, nearest
+from jointlm.language.arguments import bind
+from jointlm.language.nodes import Call, Expr, walk
+
+
+class Signature(NamedTuple):
+    parameters: tuple[str, ...]
+    required: int = 1
+    variadic: bool = False  # takes any number of values first; `parameters` then go by name only
+
+
+ONE_ARGUMENT = (
+    "abs",
+    "sqrt",
+    "exp",
+    "expm1",
+    "log1p",
+    "log2",
+    "log10",
+    "sin",
+    "cos",
+    "tan",
+    "floor",
+    "ceiling",
+    "sign",
+)
+CONTRASTS = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS")
+
+SIGNATURES: dict[str, Signature] = {
+    **dict.fromkeys(ONE_ARGUMENT, Signature(("x",))),
+    **dict.fromkeys(("I", "is.na", "as.numeric", "as.character", "as.factor", "center", "offset"), Signature(("x",))),
+    **dict.fromkeys(("mean", "sd", "median", "min", "max"), Signature(("x", "na.rm"))),
+    **dict.fromkeys(("pmin", "pmax"), Signature(("na.rm",), 0, variadic=True)),
+    **dict.fromkeys(("lag", "diff"), Signature(("x", "k"))),
+    **dict.fromkeys(CONTRASTS, Signature(("n", "base"), 0)),
+    "log": Signature(("x", "base")),
+    "round": Signature(("x", "digits")),
+    "quantile": Signature(("x", "probs", "na.rm")),
+    "ifelse": Signature(("test", "yes", "no"), 3),
+    "c": Signature((), 0, variadic=True),
+    "seq": Signature(("from", "to", "by", "length.out"), 0),
+    "factor": Signature(("x", "levels", "labels", "ordered")),
+    "ordered": Signature(("x", "levels", "labels")),
+    "relevel": Signature(("x", "ref"), 2),
+    "interaction": Signature(("sep", "drop"), 0, variadic=True),
+    "cut": Signature(("x", "breaks", "labels", "include.lowest", "right", "dig.lab", "ordered_result"), 2),
+    "C": Signature(("x", "contr", "base")),
+    "poly": Signature(("x", "degree", "raw")),
+    "scale": Signature(("x", "center", "scale")),
+    "bs": Signature(("x", "df", "knots", "degree", "intercept", "Boundary.knots")),
+    "ns": Signature(("x", "df", "knots", "intercept", "Boundary.knots")),
+}
+_NUMPY = {"ceil": "ceiling", "minimum": "pmin", "maximum": "pmax", "where": "ifelse", "isnan": "is.na"}
+_SAME_IN_NUMPY = (*ONE_ARGUMENT, "log", "round", "mean", "median", "min", "max")
+
+
+def builtin(name: str) -> str | None:
+    """The listed function that a name spells, as `splines::bs` and `np.log` do."""
+    if name.startswith("np."):
+        return name[3:] if name[3:] in _SAME_IN_NUMPY else _NUMPY.get(name[3:])
+    package, _, name = name.rpartition("::")
+    return name if name in SIGNATURES and package in ("", "base", "stats", "splines") else None
+
+
+def arguments_of(call: Call, own: Collection[str] = ()) -> tuple[str, list[Expr], list[Expr | None]]:
+    """A listed function's name, its leading values if it is variadic, and an argument or None for each parameter."""
+    if (name := builtin(call.function.text)) is None:
+        hint = nearest(call.function.text, [*SIGNATURES, *own], "From Python, pass your own in env.")
+        raise SpecError(f"there is no function {call.function.text!r}. {hint}", call.function.span)
+    signature, values = SIGNATURES[name], []
+    if signature.variadic:
+        values = [a.value for a in call.arguments if a.name is None or not signature.parameters]
+        named = tuple(a for a in call.arguments if a.name is not None and signature.parameters)
+        if not values:
+            raise SpecError(f"{name}(…) needs at least one value.", call.span)
+        call = Call(call.function, named, span=call.span)
+    bound = bind(call, signature.parameters, signature.required)
+    return name, values, [bound.get(parameter) for parameter in signature.parameters]
+
+
+def check_functions(expr: Expr, env: Collection[str] = ()) -> list[SpecError]:
+    """The unknown functions and wrong arguments in part of a formula, which need no data to find."""
+    faults = []
+    for node in walk(expr):
+        if isinstance(node, Call) and node.function.text not in env:
+            try:
+                arguments_of(node, env)
+            except SpecError as fault:
+                faults.append(fault)
+    return faults
