@@ -65,11 +65,11 @@ def from_lavaan(model: str, defaults: Defaults = SEM) -> list[str]:
     _check_recursive(syntax, rights, free)
     _check_defaults(syntax, rights, defaults)
     has_means = defaults.meanstructure or not defaults.listwise or any(r == INTERCEPT for *_, r in syntax.parameters)
-    lines = []
-    for outcome, terms in rights.items():
-        through_zero = has_means and not defaults.int_ov_free and (outcome, "~", INTERCEPT) not in syntax.parameters
-        lines.append(f"{text(Name(outcome))} ~ {' + '.join(['0'] * through_zero + list(map(_term, terms))) or '1'}")
-    lines += _covariances(syntax, list(rights), free)
+    lines = [f"{text(Name(outcome))} ~ {' + '.join(map(_term, terms)) or '1'}" for outcome, terms in rights.items()]
+    lines += _covariances(list(rights), free)
+    if has_means and not defaults.int_ov_free:
+        intercepts = [(outcome, "~", INTERCEPT) for outcome in rights]
+        lines += [f"{text(_reference(key))} = 0" for key in intercepts if key not in syntax.parameters]
     lines += _constraints(syntax)
     if defaults.listwise:
         return [*lines, options(method="ml", missing="drop")]
@@ -149,7 +149,7 @@ def _check_defaults(syntax: Syntax, rights: dict[str, list[str]], defaults: Defa
         raise SpecError("for this model fixed.x = FALSE has no equivalent: jointlm conditions on the predictors.")
 
 
-def _covariances(syntax: Syntax, outcomes: list[str], free: list[tuple[str, ...]]) -> list[str]:
+def _covariances(outcomes: list[str], free: list[tuple[str, ...]]) -> list[str]:
     if len(outcomes) > 1 and not free:
         return ["cov(*) = 0"]
     everything = len(free) == len(outcomes) * (len(outcomes) - 1) // 2

@@ -27,7 +27,7 @@ Control = dict[str, tuple[Value, Expr]]  # each setting, and where to point for 
 
 
 def from_systemfit(script: Script) -> list[str]:
-    given = script.arguments((*_PARAMETERS, "control"))
+    given = {_in_full(key): value for key, value in script.arguments((*_PARAMETERS, "control")).items()}
     if "restrict.regMat" in given:
         raise no_equivalent("restrict.regMat", given["restrict.regMat"], "State the restrictions in restrict.matrix.")
     refuse_others(given, (*_PARAMETERS, "control", *_CONTROL))
@@ -120,6 +120,12 @@ def _formulas(equations: dict[str, tuple[Expr, Expr]], instruments: list[Expr], 
     return [*lines, f"instruments({text(instruments[0])})"] if shared else lines
 
 
+def _in_full(key: str) -> str:
+    """R takes a unique beginning for a name, and systemfit's manual writes `maxit`."""
+    matches = [name for name in _CONTROL if name.startswith(key)]
+    return matches[0] if len(matches) == 1 else key
+
+
 def _control(script: Script, given: dict[str, Expr]) -> Control:
     control: Control = {key: (script.value(given[key]), given[key]) for key in given if key in _CONTROL}
     if expr := given.get("control"):
@@ -129,7 +135,9 @@ def _control(script: Script, given: dict[str, Expr]) -> Control:
         settings = script.value(expr)
         if not isinstance(settings, Items) or None in settings.names:
             raise wrong(expr, "systemfit.control(…) with named arguments")
-        control = {str(key): (value, expr) for key, value in zip(settings.names, settings.values, strict=True)}
+        control = {
+            _in_full(str(key)): (value, expr) for key, value in zip(settings.names, settings.values, strict=True)
+        }
         for key in control:
             if key not in _CONTROL:
                 raise no_equivalent(key, expr)
