@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
 
-import numpy as np
-
 from jointlm import language
 from jointlm.errors import Span, SpecError, listing, nearest
 from jointlm.language import Spec
@@ -62,8 +60,8 @@ class Options:
 def resolve(spec: Spec, keywords: Mapping[str, object]) -> Options:
     """The options in force. A keyword of None is not given."""
     spans = {a.name: a.span for statement in spec.of(language.Options) for a in statement.call.arguments}
-    given = {name: _checked(name, value, None) for name, value in keywords.items() if value is not None}
-    written = {name: _checked(name, value, spans[name]) for name, value in spec.options.items()}
+    given = {name: check_option(name, value, None) for name, value in keywords.items() if value is not None}
+    written = {name: check_option(name, value, spans[name]) for name, value in spec.options.items()}
     instruments = any(outcome.instruments for outcome in spec.outcomes)
     clusters = spec.directive("cluster")
     chosen = {"method": "3sls" if instruments else "reml", "vcov": "cr2" if clusters else "model"} | written | given
@@ -91,7 +89,8 @@ def resolve(spec: Spec, keywords: Mapping[str, object]) -> Options:
     return options
 
 
-def _checked(name: str, value: object, span: Span | None) -> Any:
+def check_option(name: str, value: object, span: Span | None) -> Any:
+    """The value as `Options` holds it."""
     if name in CHOICES:
         if isinstance(value, str) and value.lower() in CHOICES[name]:
             return value.lower()
@@ -102,7 +101,7 @@ def _checked(name: str, value: object, span: Span | None) -> Any:
             return int(value)
         wanted = f"a whole number from {least} to {most:,}"
     elif name in FLAGS:
-        if isinstance(value, bool | np.bool_):
+        if type(value).__name__ in ("bool", "bool_"):  # NumPy's too, which `jointlm check` has no time to import
             return bool(value)
         wanted = "true or false"
     else:

@@ -21,7 +21,7 @@ from jointlm.language.nodes import (
     walk,
 )
 from jointlm.language.printing import name_of, text
-from jointlm.language.reading import SpecLike, as_spec, parse, parse_expressions, problems, read_text
+from jointlm.language.reading import SpecLike, as_spec, parse, parse_expressions, problems, read_text, readable
 from jointlm.language.spec import (
     AddingUp,
     By,
@@ -77,6 +77,7 @@ __all__ = [
     "parse_expressions",
     "problems",
     "read_text",
+    "readable",
     "statement_text",
     "text",
     "walk",

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -95,6 +96,14 @@ def problems(text: str) -> list[SpecError]:
     doubtful = () if errors else chain(_absent(spec), _unknown_outcomes(spec))
     errors += islice(chain(_repeated(spec), doubtful), MAX_PROBLEMS - len(errors))
     return sorted(errors, key=lambda error: error.span.start if error.span else 0)
+
+
+def readable(text: str) -> Spec:
+    """The statements that can be read, for checks that go on past `problems`."""
+    statements: list[Statement] = []
+    with suppress(SpecError):
+        statements += (result for result in _attempts(source_of(text)) if not isinstance(result, SpecError))
+    return Spec(tuple(statements))
 
 
 def _attempts(source: str) -> Iterator[Statement | SpecError]:
