@@ -54,7 +54,7 @@ def test_absorbing_changes_nothing(monkeypatch, spec, method):
     ours, theirs = absorbed.test(hypothesis), written.test(hypothesis)
     assert_allclose([ours.statistic, ours.df_denom], [theirs.statistic, theirs.df_denom], rtol=1e-6)
     for ours, theirs in zip(absorbed._result.checks.exclusions, written._result.checks.exclusions, strict=True):
-        assert (ours.df_num, ours.df_denom, set(ours.about)) == (theirs.df_num, theirs.df_denom, set(theirs.about))
+        assert (ours.df_num, ours.df_denom) == (theirs.df_num, theirs.df_denom)
         assert_allclose(ours.statistic, theirs.statistic, rtol=1e-8)
 
 

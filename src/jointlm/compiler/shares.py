@@ -7,7 +7,7 @@ from jointlm.compiler.rows import BadRow
 from jointlm.core.linalg import Array, Index, Mask, lengths
 from jointlm.language import Name, text
 
-_ALWAYS = 1e-4  # a gap of this share of the total passes however many decimals are shown: the parts were rounded
+_ALWAYS = 5e-4  # a gap of this share of the total passes however many decimals are shown: the parts were rounded
 _NEVER = 0.05  # and one above this share never does
 
 

@@ -43,7 +43,7 @@ def first_look(spec: Spec, source: Source, env: Mapping[str, object]) -> Study:
     warnings = _idle_powers(expanded, scope)
     if spec.by:
         panel = Panel.read(spec.by, source, scope.request)
-        return _by_level(spec, spec.by, expanded, dot, panel, _choose(panel, selection, scope), env, warnings)
+        return _by_level(spec, spec.by, expanded, dot, panel, _choose(panel, selection, env), env, warnings)
     encoding = encode(spec, expanded, dot, [scope])
     return Study(
         encoding, source, env, Table(source, scope.request, WideReader(encoding, scope, selection)), None, warnings
@@ -58,7 +58,7 @@ def predictors_in(encoding: Encoding, source: Source) -> Table:
 
 def variables_in(encoding: Encoding, source: Source, variables: set[int]) -> Table:
     expressions = list(dict.fromkeys(encoding.variables[v].expr for v in sorted(variables)))
-    scopes = [scope.select(expressions, new=True) for scope in encoding.scopes]
+    scopes = [scope.select(expressions) for scope in encoding.scopes]
     if absent := [name for name in scopes[0].request.names if name not in source.names]:
         raise DataError(f"the new data have no column {listing(map(repr, absent))}, which the model needs.")
     if not (by := encoding.spec.by):
@@ -83,12 +83,13 @@ def _idle_powers(expanded: list[Expanded], scope: Variables) -> tuple[str, ...]:
     )
 
 
-def _choose(panel: Panel, selection: Selection, scope: Variables) -> Chosen:
+def _choose(panel: Panel, selection: Selection, env: Mapping[str, object]) -> Chosen:
+    scope = freeze(selection.expressions, panel.source, env, keys=selection.keys)
     for expr in selection.expressions:
         if scope.select([expr]).request.history:
             raise SpecError("under by(…), lag and diff can stand in formulas only.", expr.span)
     try:
-        return choose(panel, selection, scope.select(selection.expressions, keys=selection.keys))
+        return choose(panel, selection, scope)
     except BadRow as fault:
         raise fault_at(fault, panel.source) from None
 

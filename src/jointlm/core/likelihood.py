@@ -115,8 +115,3 @@ class Point:
         if self.likelihood.reml:
             H -= self.slopes.traces()
         return H
-
-    def direction(self, theta: Array) -> Array:
-        """The sum of θ_r Σ_r."""
-        change: Array = self.L @ self.likelihood.structure.unfold(theta) @ self.L.T
-        return (change + change.T) / 2

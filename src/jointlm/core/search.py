@@ -9,7 +9,8 @@ from jointlm.core.moments import SINGULAR
 
 _TOLERANCE = 1e-9  # of a step, relative to Σ
 _MOST_STEPS = 300
-_DEEPEST = -0.9  # no step takes away more than this share of any combination's variance
+_LEFT = 0.05  # every step leaves this share of any variance
+_LONGEST = 1e30
 
 
 class Lost(Failure):
@@ -29,21 +30,20 @@ def climb(point: Point) -> tuple[Point, int]:
             break
         tolerance = max(_TOLERANCE, 2e-15 / slack)
         if not newton:
-            change = point.direction(_em(point))
-            size = np.abs(point.whitener @ change @ point.whitener.T).max()
+            size = np.abs(step := _em(point)).max()
             if size < tolerance:
                 return point, steps
-            if size < previous / 4 and (following := _try(point, change)):
+            if size < previous / 4 and (following := _try(point, step)):
                 point, previous = following, size
                 continue
             newton = True
         full = _newton(point, 0.0)
-        if full is not None and np.abs(point.whitener @ full @ point.whitener.T).max() < tolerance:
+        if full is not None and np.abs(full).max() < tolerance:
             return point, steps
-        following = None if full is None else _try(point, full, trusted=True)
+        following = None if full is None else _try(point, full, newton=True)
         while following is None and damping < 1e8:
             damped = _newton(point, damping)
-            following = None if damped is None else _try(point, damped)
+            following = None if damped is None else _try(point, damped, newton=True)
             damping *= 4 if following is None else 1 / 8
         if following is None:
             break
@@ -69,36 +69,56 @@ def _metric(point: Point) -> Array:
     return structure.pairing(W, n * W)
 
 
+def _relative(point: Point, theta: Array) -> Array:
+    """A step in θ as the change Δ that it makes to the identity, in the coordinates where Σ is that."""
+    change = point.likelihood.structure.unfold(theta)
+    return change if point.likelihood.structure.separable else point.whitener @ change @ point.whitener.T
+
+
 def _em(point: Point) -> Array:
     """For a free Σ the EM step, which with complete rows leads to (E'E + M) / n; otherwise a scoring step."""
     metric = _metric(point)
     try:
-        return -point.gradient / metric if metric.ndim == 1 else -solve(metric, point.gradient)
+        return _relative(point, -point.gradient / metric if metric.ndim == 1 else -solve(metric, point.gradient))
     except np.linalg.LinAlgError:
         raise Lost(Cause.BOUNDARY, point, point.Sigma.diagonal()) from None
 
 
 def _newton(point: Point, damping: float) -> Array | None:
-    """The change in Σ, if the damped Hessian is positive definite. The damping keeps steps clear of the boundary."""
-    H = point.hessian
+    """The step, if the damped Hessian is positive definite. The damping keeps steps clear of the boundary.
+
+    A separable Σ moves through its Cholesky factor, to (I + X)(I + X)' with X + X' = Δ. That follows the curved valley
+    along which a nearly singular Σ turns, where straight steps crawl, and it adds the curvature of XX'.
+    """
+    structure, H = point.likelihood.structure, point.hessian
+    if structure.separable:
+        a, b, slope = structure.a, structure.b, (point.nW - point.C).sum(axis=0)
+        H = H + 2 * np.outer(structure.half, structure.half) * slope[np.ix_(a, a)] * (b[:, None] == b)
     if damping:
         metric = _metric(point)
         H = H + damping * (np.diag(metric) if metric.ndim == 1 else metric)
     try:
-        return point.direction(-solve(H, point.gradient))
+        return _relative(point, -solve(H, point.gradient))
     except np.linalg.LinAlgError:
         return None
 
 
-def _try(point: Point, change: Array, trusted: bool = False) -> Point | None:
-    """The point after the change, if it is no worse. A tiny Newton step is `trusted`: its gain is lost in rounding."""
-    relative = point.whitener @ change @ point.whitener.T
-    size = np.sqrt(np.vdot(relative, relative))
-    if not size < -_DEEPEST and not (np.isfinite(size) and np.linalg.eigvalsh(relative)[0] > _DEEPEST):
+def _try(point: Point, step: Array, newton: bool = False) -> Point | None:
+    """The point after the step, if it is no worse. The gain of a tiny Newton step is lost in rounding."""
+    structure, size = point.likelihood.structure, np.sqrt(np.vdot(step, step))
+    if not size < _LONGEST:
         return None
+    if newton and structure.separable:
+        X = np.tril(step) - np.diag(step.diagonal()) / 2
+        step, least = step + X @ X.T, max(0, 1 + X.diagonal().min()) ** 2
+    else:
+        least = 1 - size if 1 - size > _LEFT else 1 + np.linalg.eigvalsh(step)[0]
+    if least < _LEFT:
+        return None
+    change = point.root @ step @ point.root.T
     try:
-        following = point.likelihood.at(point.Sigma + change)
+        following = point.likelihood.at(point.Sigma + structure.unfold(structure.read(change)))
     except np.linalg.LinAlgError:
         return None
     rounding = 1e-12 * (abs(point.deviance) + point.U.size)
-    return following if following.deviance <= point.deviance + rounding or (trusted and size < 1e-4) else None
+    return following if following.deviance <= point.deviance + rounding or (newton and size < 1e-6) else None

@@ -72,6 +72,10 @@ class Structure:
         out[..., self.a, self.b] = out[..., self.b, self.a] = theta if self.ties is None else theta @ self.ties.T
         return out
 
+    def read(self, change: Array) -> Array:
+        """The θ of a matrix that `unfold` made."""
+        return change[self.a[self.free], self.b[self.free]]
+
     def pairing(self, W: Array, F: Array) -> Array:
         """(m, m): the sum over g of tr(W_g S_r F_g S_s), for symmetric W_g and F_g."""
         G, q, _ = W.shape

@@ -6,6 +6,8 @@ import numpy as np
 
 from jointlm.core.linalg import Array, Index, triangle
 
+_CENTRED = 1_000  # up to so many rows, centring first costs nothing, and gains digits on columns such as years
+
 
 @dataclass(frozen=True, slots=True)
 class Levels:
@@ -27,19 +29,31 @@ class Part:
 
 
 def summarise(Z: Array, weights: Array | None = None, codes: Index | None = None) -> Part:
-    """Reduce the rows Z, which are overwritten. With the `codes` of a large factor, they are sorted by those."""
-    levels = None
+    """Reduce the rows Z, which start with a column of ones and are overwritten.
+
+    With the `codes` of a large factor, they are sorted by those.
+    """
+    levels, means = None, None
     if codes is not None:
-        starts = np.flatnonzero(np.diff(codes, prepend=-2))
-        counts = np.diff(starts, append=len(codes))
-        totals = counts.astype(float) if weights is None else np.add.reduceat(weights, starts)
-        means = np.add.reduceat(Z.T if weights is None else Z.T * weights, starts, axis=1) / totals
-        Z -= np.repeat(means, counts, axis=1).T
-        levels = Levels(codes[starts], totals, means.T)
-    if weights is None:
-        return Part(triangle(Z), len(Z), 0.0, levels)
-    Z *= np.sqrt(weights)[:, None]
-    return Part(triangle(Z), len(Z), float(np.log(weights).sum()), levels)
+        levels = _take_out_levels(Z, weights, codes)
+    elif Z.shape[1] < len(Z) <= _CENTRED:
+        means = np.average(Z[:, 1:], axis=0, weights=weights)
+        Z[:, 1:] -= means
+    if weights is not None:
+        Z *= np.sqrt(weights)[:, None]
+    T = triangle(Z)
+    if means is not None:
+        T[0, 1:] += T[0, 0] * means
+    return Part(T, len(Z), 0.0 if weights is None else float(np.log(weights).sum()), levels)
+
+
+def _take_out_levels(Z: Array, weights: Array | None, codes: Index) -> Levels:
+    starts = np.flatnonzero(np.diff(codes, prepend=-2))
+    counts = np.diff(starts, append=len(codes))
+    totals = counts.astype(float) if weights is None else np.add.reduceat(weights, starts)
+    means = np.add.reduceat(Z.T if weights is None else Z.T * weights, starts, axis=1) / totals
+    Z -= np.repeat(means, counts, axis=1).T
+    return Levels(codes[starts], totals, means.T)
 
 
 def merge(*parts: Part) -> Part:

@@ -93,8 +93,8 @@ def orthonormalise(stack: Stack, restricted: Affine | None = None) -> System:
     sizes = lengths(designs.X) if stack.sizes is None else stack.sizes
     bases, solution = _bases(designs, sizes)
     c = bases.dot(stack.Y)
-    Y = stack.Y - bases.fitted(c)
-    noise = _ROUNDING * (lengths(stack.Y) + (np.abs(solution.inverse @ c) * sizes) @ designs.own)
+    beta, Y = solution.inverse @ c, stack.Y - bases.fitted(c)
+    noise = _ROUNDING * (lengths(stack.Y) + (np.abs(beta) * sizes) @ designs.own)
     if restricted is not None:
         return _restrict(stack, restricted, bases, Y, noise, sizes)
     null = np.zeros((len(sizes), 0))
@@ -103,7 +103,7 @@ def orthonormalise(stack: Stack, restricted: Affine | None = None) -> System:
     return System(
         bases=bases,
         Y=Y,
-        origin=solution.inverse @ c,
+        origin=beta + solution.inverse @ bases.dot(stack.Y - designs.fitted(beta)),  # refined once
         lift=solution.inverse,
         N=None,
         spans=bases,

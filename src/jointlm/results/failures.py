@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from operator import or_
 
 import numpy as np
 
@@ -92,7 +91,7 @@ def refuse_undeclared_shares(problem: Problem, structure: Structure) -> None:
             members, total = np.array(outcomes)[suspicion[0]], suspicion[1]
             if _add_up(problem, members, total):
                 raise FitError(
-                    f"{listing(encoding.names[j] for j in members)} add up to {total:g} on every row, so the estimate "
+                    f"{listing(encoding.names[j] for j in members)} add up to {total:g}, so the estimate "
                     f"of Σ is singular. Say so with the statement {shares.statement(encoding, members, total)}, "
                     'or leave one out, or use method="ols".'
                 )
@@ -101,11 +100,12 @@ def refuse_undeclared_shares(problem: Problem, structure: Structure) -> None:
 def _add_up(problem: Problem, members: Index, total: float) -> bool:
     rule = problem.rule
 
-    def any_miss(rows: Rows) -> bool:
+    def misses(rows: Rows) -> Index:
         observed = rule(rows)
         values = np.array([observed.Y[j] for j in members])
         if observed.mask is not None:
             values = values[:, observed.mask[members].all(axis=0)]
-        return bool(shares.beyond_rounding(values, total).any())
+        return np.bincount(shares.beyond_rounding(values, total), minlength=2)
 
-    return not problem.study.table.reduce(any_miss, or_)
+    met, missed = problem.study.table.reduce(misses, np.add)
+    return bool(missed <= met / 10)  # a few mistyped rows do not make shares any less singular
