@@ -25,6 +25,12 @@ def f_tail(statistic: float, df_num: float, df_denom: float) -> float:
     return float(special.fdtrc(df_num, df_denom, statistic))
 
 
+def variance_bound(value: Array, error: Array, tail: float | Array) -> Array:
+    """By Satterthwaite's χ² with this mean and error, which for one regression is exact. A small tail is the lower."""
+    df = 2 * (value / error) ** 2
+    return df * value / special.chdtri(df, tail)
+
+
 def holm(p: Array) -> Array:
     """Holm's step-down adjustment. A NaN is no test."""
     order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]

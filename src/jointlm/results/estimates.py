@@ -9,7 +9,7 @@ import pandas as pd
 
 from jointlm.compiler.quantities import Quantity
 from jointlm.core.linalg import Array, Mask
-from jointlm.results.distributions import check_alpha, t_critical, t_tail
+from jointlm.results.distributions import check_alpha, t_critical, t_tail, variance_bound
 from jointlm.results.inference import Inference, Linear
 
 
@@ -19,6 +19,7 @@ class Estimates:
     error: Array
     df: Array
     correlation: Mask | None = None  # those that are tested and bounded on the scale of atanh
+    variance: Mask | None = None  # those that are bounded as multiples of χ²
 
     def _scaled(self) -> tuple[Array, Array]:
         if self.correlation is None:
@@ -44,6 +45,9 @@ class Estimates:
         low, high = value - margin, value + margin
         if self.correlation is not None:
             low, high = (np.where(self.correlation, np.tanh(bound), bound) for bound in (low, high))
+        if self.variance is not None:
+            at = self.variance & (error > 0)
+            low[at], high[at] = (variance_bound(value[at], error[at], tail) for tail in (alpha / 2, 1 - alpha / 2))
         return low, high
 
     def frame(self, index: "pd.Index[Any] | Sequence[str] | None", alpha: float = 0.05) -> pd.DataFrame:
