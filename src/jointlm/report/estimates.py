@@ -1,0 +1,155 @@
+"""Tables of estimates: the coefficients, and what a spec derives from them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointlm.compiler.parameters import Parameters
+from jointlm.core.linalg import Index
+from jointlm.errors import JointlmError, listing
+from jointlm.language import Definition, PlannedTest, statement_text
+from jointlm.report import numbers
+from jointlm.report.blocks import Block, Heading, Paragraph, Row, Table, code, grouped, table
+from jointlm.report.ties import Status, statuses
+from jointlm.results.estimates import Estimates, of_quantities
+from jointlm.results.hypotheses import Test, wald_test
+from jointlm.results.inference import Inference
+
+LONG_TERM, FIRST_FEW = 20, 5  # of a term with more columns than the one, only the other are shown
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The coefficients that a report has room for."""
+
+    numbers: Index
+    skipped: dict[int, str]  # by the last coefficient before a gap: a line that stands for the gap
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> "Shown":
+        shown, skipped = np.ones(parameters.count, bool), {}
+        for start, design in zip(parameters.starts, parameters.designs, strict=False):
+            for term, span in zip(design.terms, design.spans, strict=True):
+                if len(span) > LONG_TERM:
+                    shown[start + span.start + FIRST_FEW : start + span.stop] = False
+                    skipped[start + span.start + FIRST_FEW - 1] = f"… {len(span) - FIRST_FEW:,} more of {term.label}"
+        return cls(np.flatnonzero(shown), skipped)
+
+    def estimates(self, inference: Inference) -> Estimates:
+        """Degrees of freedom are costly, so only these coefficients get them."""
+        coefficients, at = inference.coefficients, self.numbers
+        runs = np.split(at, np.flatnonzero(np.diff(at) > 1) + 1) if len(at) else []
+        df = np.concatenate([np.empty(0), *(inference.coefficient_df(slice(run[0], run[-1] + 1)) for run in runs)])
+        value = np.where(coefficients.aliased[at], np.nan, coefficients.beta[at])
+        return Estimates(value, inference.standard_errors[at], df)
+
+
+def head(found: Estimates, alpha: float) -> Row:
+    level, letter = numbers.percent(1 - alpha), "t" if np.isfinite(found.df).any() else "z"
+    return "Estimate", "Std. error", "df", letter, "p", f"{level} low", f"{level} high"
+
+
+def cells(found: Estimates, alpha: float, absent: str = "not estimable") -> list[Row]:
+    """The cells under `head`."""
+    places, normal = numbers.shared_places(found.error), not np.isfinite(found.df).any()
+    rows: list[Row] = []
+    columns = found.value, found.error, found.df, found.statistic, found.p_value, *found.interval(alpha)
+    for at, (value, error, df, t, p, low, high) in zip(places, np.column_stack(columns).tolist(), strict=True):
+        if np.isnan(value) or error == 0:
+            rows.append((absent, *[""] * 6) if np.isnan(value) else (numbers.exact(value), *[""] * 6))
+        else:
+            value, error, low, high = (numbers.rounded(x, at) for x in (value, error, low, high))
+            test = "" if normal else numbers.degrees(df), numbers.statistic(t), numbers.p_value(p)
+            rows.append((value, error, *test, low, high))
+    return rows
+
+
+def coefficients(inference: Inference, alpha: float) -> Iterator[Block]:
+    parameters, shown = inference.parameters, Shown.of(inference.parameters)
+    found, status = shown.estimates(inference), statuses(parameters, inference.restricted)
+    groups: list[list[Row]] = [[] for _ in parameters.designs]
+    for i, row in zip(shown.numbers.tolist(), cells(found, alpha, "aliased"), strict=True):
+        mark = "" if status[i] == Status.FREE else str(Status(status[i]))
+        groups[parameters.owner[i]] += [(parameters.columns[i], *row, mark)]
+        groups[parameters.owner[i]] += [(shown.skipped[i],)] if i in shown.skipped else []
+    yield Heading("Coefficients")
+    rows = (group or [("no coefficients",)] for group in groups)
+    yield grouped(("", *head(found, alpha), ""), "lrrrrrrrl", zip(parameters.encoding.names, rows, strict=True))
+    if notes := [*_codings(parameters), *["fit.tidy() has every coefficient."] * bool(shown.skipped)]:
+        yield Paragraph(" ".join(notes), "note")
+
+
+def _codings(parameters: Parameters) -> Iterator[str]:
+    """What each factor's coefficients are measured against, by outcome where outcomes differ."""
+    found: dict[str, dict[str, dict[str, None]]] = {}
+    for outcome, design in zip(parameters.encoding.names, parameters.designs, strict=True):
+        for term in design.terms:
+            for variable, factor in zip(term.variables, term.factors, strict=True):
+                if factor and factor.contrast:
+                    level = factor.reference
+                    how = f"has {factor.contrast.kind} contrasts" if level is None else f"= {level}"
+                    found.setdefault(variable.name, {}).setdefault(how, {})[outcome] = None
+    phrases = [
+        f"{name} {how}" + f" in {listing(outcomes, 3)}" * (len(ways) > 1)
+        for name, ways in found.items()
+        for how, outcomes in ways.items()
+    ]
+    if phrases:
+        yield f"Reference levels: {'; '.join(phrases)}."
+
+
+def derived(inference: Inference, alpha: float) -> Iterator[Block]:
+    if not (definitions := inference.parameters.encoding.spec.of(Definition)):
+        return
+    labels, parts, notes, evaluator = [], [], [], inference.evaluator()
+    for definition in definitions:
+        try:
+            quantities = evaluator.quantities(definition.name)
+            few = quantities[:FIRST_FEW] if len(quantities) > 5 * LONG_TERM else quantities
+            parts.append(of_quantities(inference, few))
+        except JointlmError as error:
+            notes.append(Paragraph(f"{definition.name.text} has no estimate: {error.cause}"))
+            continue
+        labels += [quantity.label for quantity in few]
+        if len(few) < len(quantities):
+            more = f"{definition.name.text} has {len(quantities) - len(few):,} more; fit.estimate gives them all."
+            notes.append(Paragraph(more, "note"))
+    yield from (Heading("Derived quantities"), code(map(statement_text, definitions)))
+    if labels:
+        fields = ("value", "error", "df", "correlation")
+        found = Estimates(*(np.concatenate([getattr(part, field) for part in parts]) for field in fields))
+        rows = ((label, *row) for label, row in zip(labels, cells(found, alpha), strict=True))
+        yield table(("", *head(found, alpha)), "lr", rows)
+    yield from notes
+
+
+def planned(inference: Inference) -> Iterator[Block]:
+    if not (statements := inference.parameters.encoding.spec.of(PlannedTest)):
+        return
+    tests, failures = [], []
+    for statement in statements:
+        try:
+            equations = inference.evaluator().equations(statement.name)
+            linear = inference.of_forms([equation.form for equation in equations])
+            tests.append((statement.name.text, wald_test(inference, linear, [e.label for e in equations])))
+        except JointlmError as error:
+            failures.append(Paragraph(f"{statement.name.text} has no result: {error.cause}"))
+    yield from (Heading("Planned tests"), code(map(statement_text, statements)))
+    yield from [_tests(tests)] if tests else []
+    yield from failures
+
+
+def _tests(tests: Sequence[tuple[str, Test]]) -> Table:
+    rows = ((name, *f_test(test.statistic, test.df_num, test.df_denom, test.pvalue)) for name, test in tests)
+    return table(("", *F_TEST), "lr", rows)
+
+
+F_TEST = ("F", "χ²", "df", "Error df", "p")
+
+
+def f_test(F: float, df_num: int, df_denom: float, p: float) -> Row:
+    """The cells under `F_TEST`. With infinite error df, the test is shown as the χ² that it is."""
+    if np.isinf(df_denom):
+        return "", numbers.statistic(F * df_num), str(df_num), "", numbers.p_value(p)
+    return numbers.statistic(F), "", str(df_num), numbers.degrees(df_denom), numbers.p_value(p)
