@@ -6,7 +6,7 @@ import numpy as np
 
 from jointlm.core.likelihood import Point
 from jointlm.core.linalg import Array
-from jointlm.core.slopes import Slopes
+from jointlm.core.slopes import Forms
 from jointlm.core.structure import Structure
 
 _KNOWN = 1e-14  # a variance whose own relative variance is below this is known, and has normal quantiles
@@ -17,7 +17,7 @@ class KenwardRoger:
     Phi: Array
     Lambda: Array  # the variance that estimating Σ adds to the shift; the adjusted covariance is Φ + 2Λ
     w: Array  # Cov(θ̂)
-    slopes: Slopes
+    slopes: Forms
     structure: Structure
     L: Array  # θ_r moves Σ along L S_r L'
 

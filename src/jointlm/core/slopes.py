@@ -6,6 +6,7 @@ With one pattern, P_r is G times W Σ_r W block by block, and the sums contract 
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -19,15 +20,19 @@ _SMALL = 2e6  # numbers below which explicit matrices always win
 _MOST = 2.1e8  # numbers in the largest array; a few such are alive at once
 
 
-class Slopes(Protocol):
+class Forms(Protocol):
+    """All that a finished fit asks of the P_r."""
+
+    def forms(self, U: Array, V: Array) -> Array:
+        """(k, m): u_i'P_r v_i, for the k columns of U and V. V may have one column for all."""
+
+
+class Slopes(Forms, Protocol):
     def traces(self) -> Array:
         """(m, m): tr(Φ P_r Φ P_s)."""
 
     def products(self, w: Array) -> Array:
         """(P, P): the sum over r and s of w_rs P_r Φ P_s."""
-
-    def forms(self, U: Array, V: Array) -> Array:
-        """(k, m): u_i'P_r v_i, for the k columns of U and V. V may have one column for all."""
 
 
 def slopes(bases: Columns, structure: Structure, LW: Array, Phi: Array) -> Slopes:
@@ -36,7 +41,7 @@ def slopes(bases: Columns, structure: Structure, LW: Array, Phi: Array) -> Slope
         raise Failure(Cause.TOO_LARGE)
     if explicit > max(_SMALL, contracted):
         return _Contracted(bases, structure, LW[0], Phi)
-    return _Explicit(_matrices(bases, structure, LW), Phi)
+    return Explicit(_matrices(bases, structure, LW), Phi)
 
 
 def _matrices(bases: Columns, structure: Structure, LW: Array) -> Array:
@@ -56,7 +61,7 @@ def _matrices(bases: Columns, structure: Structure, LW: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Explicit:
+class Explicit:
     P: Array  # (m, P, P)
     Phi: Array
 
@@ -126,9 +131,24 @@ class _Contracted:
         return out
 
     def forms(self, U: Array, V: Array) -> Array:
-        bases, parts = self.bases, []
-        for at in batches(U.shape[1], self.LW.size):
-            right = V if V.shape[1] == 1 else V[:, at]
-            pairs = np.stack([bases.own.T @ (U[:, at] * (bases.gram[:, k] @ right[k])) for k in bases.blocks])
-            parts.append(self.structure.fold(self.LW @ np.ascontiguousarray(pairs.T) @ self.LW.T))
-        return np.concatenate(parts)
+        return Grams(self.bases.gram[None], self.bases.widths, self.structure, self.LW[None]).forms(U, V)
+
+
+@dataclass(frozen=True)
+class Grams:
+    """The P_r of units that observe every outcome, by their cross-products alone: one set, or two if absorbed."""
+
+    grams: Array  # (G, P, P)
+    widths: tuple[int, ...]
+    structure: Structure
+    LW: Array  # (G, q, q)
+
+    def forms(self, U: Array, V: Array) -> Array:
+        blocks = [slice(*ends) for ends in pairwise(accumulate(self.widths, initial=0))]
+        own, out = np.repeat(np.eye(len(blocks)), self.widths, axis=1), np.zeros((U.shape[1], self.structure.size))
+        for gram, LW in zip(self.grams, self.LW, strict=True):
+            for at in batches(U.shape[1], LW.size):
+                right = V if V.shape[1] == 1 else V[:, at]
+                pairs = np.stack([own @ (U[:, at] * (gram[:, k] @ right[k])) for k in blocks])
+                out[at] += self.structure.fold(LW @ np.ascontiguousarray(pairs.T) @ LW.T)
+        return out
