@@ -8,6 +8,8 @@ from jointlm.version import __version__
 
 if TYPE_CHECKING:
     from jointlm.api import Fit, Model, compile, fit
+    from jointlm.api.storage import load
+    from jointlm.data import open_file as read
     from jointlm.language import Spec, parse
     from jointlm.migrate import translate
 
@@ -18,7 +20,9 @@ _HOMES = {
     "Spec": "language",
     "compile": "api",
     "fit": "api",
+    "load": "api.storage",
     "parse": "language",
+    "read": "data",
     "translate": "migrate",
 }
 
@@ -34,7 +38,9 @@ __all__ = [
     "__version__",
     "compile",
     "fit",
+    "load",
     "parse",
+    "read",
     "translate",
 ]
 
@@ -42,7 +48,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'jointlm' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"jointlm.{_HOMES[name]}"), name)
+    home = import_module(f"jointlm.{_HOMES[name]}")
+    globals()[name] = value = getattr(home, "open_file" if name == "read" else name)
     return value
 
 

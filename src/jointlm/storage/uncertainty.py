@@ -1,0 +1,127 @@
+"""The parts of a saved fit that standard errors and degrees of freedom come from. None of them holds a row."""
+
+import numpy as np
+
+from jointlm.core.absorbed import Effects
+from jointlm.core.coefficients import Coefficients
+from jointlm.core.estimate import SigmaErrors
+from jointlm.core.kenward import KenwardRoger
+from jointlm.core.linalg import Array
+from jointlm.core.maximum import Information
+from jointlm.core.moments import Wishart
+from jointlm.core.patterns import Patterns
+from jointlm.core.slopes import Explicit, Forms, Grams
+from jointlm.core.structure import Structure
+from jointlm.results.references import KenwardRogerF, Reference, Student
+from jointlm.results.result import Result
+from jointlm.storage.values import Document, Field, packed, sparse
+
+
+def write_coefficients(result: Result) -> Document:
+    coefficients = result.inference.coefficients
+    adjustment, effects = coefficients.kenward_roger, coefficients.effects
+    return {
+        "estimates": coefficients.beta,
+        "aliased": np.flatnonzero(coefficients.aliased),
+        "null_space": packed(coefficients.null),
+        "lift": packed(coefficients.lift),
+        "covariance": packed(coefficients.cov, symmetric=True),
+        "kenward_roger": adjustment and {"Phi": packed(adjustment.Phi, symmetric=True)} | _write_slopes(result),
+        "absorbed": effects
+        and {
+            "weights": sparse(effects.weights),
+            "plain": packed(effects.plain),
+            "adjusted": packed(effects.adjusted),
+            "slopes": packed(effects.slopes),
+            "kappa": packed(effects.kappa),
+            "lift": packed(effects.lift),
+        },
+    }
+
+
+def read_coefficients(stored: Field, count: int, structure: Structure, errors: SigmaErrors) -> Coefficients:
+    lift = stored["lift"].array(count, None)
+    cov, adjustment = stored["covariance"].array(lift.shape[1], lift.shape[1], symmetric=True), None
+    if part := stored["kenward_roger"]:
+        part.require(isinstance(errors, Information), "null without an information matrix")
+        assert isinstance(errors, Information)
+        size = part["Phi"]["shape"].items(2)[0].whole(0, len(cov) + 1)
+        part.require(stored["absorbed"] or size == len(cov), "as large as the covariance")
+        Phi, w = part["Phi"].array(size, size, symmetric=True), errors.w_root @ errors.w_root.T
+        Lambda = (cov[:size, :size] - Phi) / 2
+        adjustment = KenwardRoger(Phi, Lambda, w, _read_slopes(part, structure, Phi), structure, errors.L)
+    effects = _read_effects(stored["absorbed"], lift.shape, adjustment) if stored["absorbed"] else None
+    beta, aliased = stored["estimates"].numbers(count), stored["aliased"].mask(count)
+    return Coefficients(beta, aliased, stored["null_space"].array(count, None), lift, cov, adjustment, effects)
+
+
+def _write_slopes(result: Result) -> Document:
+    """With incomplete rows the cross-products of a pattern can be one row's, so only their sums P_r are kept."""
+    adjustment = result.inference.coefficients.kenward_roger
+    assert adjustment
+    slopes = adjustment.slopes
+    if result.solution and (patterns := result.solution.estimate.system.patterns).balanced:
+        bases, W = result.solution.estimate.system.bases, patterns.precisions(result.solution.estimate.Sigma)[0]
+        slopes = Grams(patterns.cross(bases.X, bases.X), bases.widths, adjustment.structure, adjustment.L.T @ W)
+    if isinstance(slopes, Grams):
+        return {"kind": "complete", "G": packed(slopes.grams, True), "widths": slopes.widths, "LW": packed(slopes.LW)}
+    assert isinstance(slopes, Explicit)
+    return {"kind": "incomplete", "P": packed(slopes.P, symmetric=True)}
+
+
+def _read_slopes(stored: Field, structure: Structure, Phi: Array) -> Forms:
+    size, q = len(Phi), len(structure.origin)
+    if stored["kind"].text(("complete", "incomplete")) == "incomplete":
+        return Explicit(stored["P"].array(structure.size, size, size, symmetric=True), Phi)
+    widths, grams = stored["widths"].indices(size + 1, q), stored["G"].array(None, size, size, symmetric=True)
+    stored["widths"].require(widths.sum() == size, f"numbers that add up to {size}")
+    return Grams(grams, tuple(widths.tolist()), structure, stored["LW"].array(len(grams), q, q))
+
+
+def _read_effects(stored: Field, shape: tuple[int, ...], adjustment: KenwardRoger | None) -> Effects:
+    m, many = len(adjustment.w) if adjustment else None, len(stored["plain"].array(None, None))
+    weights, lift = stored["weights"].sparse(shape[0]), stored["lift"].array(None, adjustment and len(adjustment.Phi))
+    fits = many and weights.shape[1] and weights.shape[1] % many == 0 and lift.shape[1] + many * len(lift) == shape[1]
+    stored.require(fits, "of the size of the coefficients")
+    plain, adjusted = (stored[name].array(many, many) for name in ("plain", "adjusted"))
+    slopes, kappa = stored["slopes"].array(m, many, many), stored["kappa"].array(m, many, len(lift))
+    return Effects(weights, plain, adjusted, slopes, kappa, lift)
+
+
+def write_sigma_errors(errors: SigmaErrors) -> Document:
+    if isinstance(errors, Information):
+        moves = None if errors.moves is None else packed(errors.moves)
+        return {"kind": "information", "L": packed(errors.L), "root": packed(errors.w_root), "moves": moves}
+    assert isinstance(errors, Wishart)
+    return {
+        "kind": "wishart",
+        "observed": packed(errors.patterns.observed * 1.0),
+        "counts": packed(errors.patterns.counts),
+        "Sigma": packed(errors.Sigma),
+        "weights": packed(errors.weights),
+    }
+
+
+def read_sigma_errors(stored: Field, structure: Structure, bases: int) -> SigmaErrors:
+    q, m = len(structure.origin), structure.size
+    if stored["kind"].text(("information", "wishart")) == "information":
+        moves = stored["moves"].array(None, m) if stored["moves"] else None
+        stored["moves"].require(moves is None or len(moves) <= bases, "no larger than the covariance")
+        return Information(structure, stored["L"].array(q, q), stored["root"].array(m, m), moves)
+    observed = stored["observed"].array(None, q) != 0
+    patterns = Patterns(observed, stored["counts"].array(len(observed)), (0,) * len(observed))
+    return Wishart(patterns, stored["Sigma"].array(q, q), stored["weights"].array(q, q))
+
+
+def write_reference(reference: Reference) -> Document:
+    if isinstance(reference, KenwardRogerF):
+        return {"kind": "kenward_roger"}
+    assert isinstance(reference, Student)
+    return {"kind": "student", "df": reference.fixed}
+
+
+def read_reference(stored: Field, coefficients: Coefficients) -> Reference:
+    if stored["kind"].text(("kenward_roger", "student")) == "student":
+        return Student(stored["df"].number() if stored["df"] else None)
+    stored.require(coefficients.kenward_roger, "of another kind, without Kenward and Roger's terms")
+    return KenwardRogerF(coefficients)
