@@ -1,25 +1,31 @@
 """The summaries laid out for the core: all patterns' rows in one stack, with a large factor written out or absorbed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from jointlm.compiler.designs import Design, Term
 from jointlm.compiler.options import Options
 from jointlm.compiler.problem import Problem
 from jointlm.compiler.restrictions import Restricted
+from jointlm.compiler.rows import Rows
 from jointlm.core.absorbed import Absorbed
 from jointlm.core.linalg import Array, Index, Mask, lengths, triangle
 from jointlm.core.patterns import Columns, Patterns
-from jointlm.core.summary import with_dummies
+from jointlm.core.summary import Part, with_dummies
 from jointlm.core.system import Affine, Stack
+from jointlm.data import Coded, Column
 from jointlm.errors import SpecError
 
 MOST_COEFFICIENTS = 6_000  # that are not absorbed
 _MOST_CELLS = 200_000_000  # in the stacked designs
 _ABSORBED_FROM = 40  # levels
+_AFFORDABLE = 2e10  # cells times the square of the coefficients, up to which a robust vcov may prefer dummies
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,15 @@ def stack(problem: Problem, restricted: Restricted, options: Options, absorb: bo
     obstacle = _obstacle(problem, restricted, options) if raw.levels >= _ABSORBED_FROM else "it is small"
     rows = sum(len(part.T) + (len(part.levels.codes) if part.levels else 0) for part in problem.tally.parts.values())
     fits = parameters.count <= MOST_COEFFICIENTS and rows * max(parameters.count, raw.width + raw.levels) <= _MOST_CELLS
+    if obstacle is None and options.vcov != "model" and not _nested(problem):
+        # Such levels have robust errors, and leverage across clusters, which only their dummies show.
+        work = problem.nobs * len(parameters.designs) * parameters.count**2
+        absorb &= work * (options.draws if options.vcov == "bootstrap" else 1) > _AFFORDABLE
+        if options.vcov in ("cr2", "cr3"):
+            obstacle = (
+                f'vcov="{options.vcov}" needs each of its levels to lie within one cluster. '
+                'Name it in cluster(…), or use vcov="cr1"'
+            )
     if obstacle is None and (absorb or not fits):
         return _absorbing(problem, restricted)
     if not fits:
@@ -49,22 +64,36 @@ def stack(problem: Problem, restricted: Restricted, options: Options, absorb: bo
 
 
 def written_out(problem: Problem, restricted: Restricted) -> Stacked:
-    parameters, kept, raw = problem.parameters, problem.encoding.kept, problem.study.raw
-    parts = list(problem.tally.parts.values())
-    rows = [with_dummies(part, raw.levels) for part in parts]
-    by_size = sorted(range(len(parts)), key=lambda g: (len(rows[g]), problem.observed[g].tobytes()))
-    observed = problem.observed[by_size][:, kept]
-    counts = np.array([parts[g].count for g in by_size], float)
-    patterns = Patterns(observed, counts, tuple(len(rows[g]) for g in by_size))
-    Z = np.concatenate([rows[g] for g in by_size])
+    parameters, kept = problem.parameters, problem.encoding.kept
     designs = tuple(parameters.designs[j] for j in kept)
-    instruments = problem.instruments and side_by_side(Z, [problem.instruments[j] for j in kept], patterns)
-    log_weight = float(np.array([parts[g].log_weight for g in by_size]) @ observed.sum(axis=1))
-    data = Stack(side_by_side(Z, designs, patterns), _outcomes(problem, Z, patterns), log_weight, instruments or None)
+    data, Z = _with_dummies(problem, designs, list(problem.tally.parts.values()), problem.observed[:, kept])
     order = np.arange(parameters.count)
     if len(kept) < len(parameters.designs):
         order = np.argsort(~np.isin(parameters.owner, kept), kind="stable")
     return Stacked(data, Z, Z, designs, order, _reordered(restricted.beta, order))
+
+
+def restack(problem: Problem, stacked: Stacked, parts: Mapping[int, Part]) -> Stack:
+    """The same model on other rows, whose summaries are numbered as the patterns of `stacked`."""
+    if stacked.absorbed:
+        return _within(problem, stacked.designs, parts[0], stacked.absorbed.has)[0]
+    observed = stacked.stack.designs.patterns.observed[list(parts)]
+    return _with_dummies(problem, stacked.designs, list(parts.values()), observed)[0]
+
+
+def _with_dummies(
+    problem: Problem, designs: Sequence[Design], parts: list[Part], observed: Mask
+) -> tuple[Stack, Array]:
+    rows = [with_dummies(part, problem.study.raw.levels) for part in parts]
+    by_size = sorted(range(len(parts)), key=lambda g: (len(rows[g]), observed[g].tobytes()))
+    counts = np.array([parts[g].count for g in by_size], float)
+    patterns = Patterns(observed[by_size], counts, tuple(len(rows[g]) for g in by_size))
+    Z, kept = np.concatenate([rows[g] for g in by_size]), problem.encoding.kept
+    instruments = problem.instruments and side_by_side(Z, [problem.instruments[j] for j in kept], patterns)
+    log_weight = float(np.array([parts[g].log_weight for g in by_size]) @ patterns.observed.sum(axis=1))
+    return Stack(
+        side_by_side(Z, designs, patterns), _outcomes(problem, Z, patterns), log_weight, instruments or None
+    ), Z
 
 
 def side_by_side(Z: Array, designs: Sequence[Design], patterns: Patterns) -> Columns:
@@ -114,8 +143,6 @@ def _obstacle(problem: Problem, restricted: Restricted, options: Options) -> str
         return 'some rows are incomplete; missing="drop" leaves those out'
     if options.instrumented or problem.encoding.shares:
         return "the model has instruments or outcomes that add up"
-    if options.vcov != "model":
-        return f'vcov="{options.vcov}" needs its columns; vcov="model" does not'
     if options.iterate and options.method == "sur" and not all(terms):
         return 'only some outcomes have it; method="ml" iterates to the same end'
     for design, term in zip(designs, terms, strict=True):
@@ -132,7 +159,6 @@ def _obstacle(problem: Problem, restricted: Restricted, options: Options) -> str
 
 
 def _absorbing(problem: Problem, restricted: Restricted) -> Stacked:
-    """Deviations within levels are one pattern. The level means are a second, seen only by outcomes without the factor."""
     (part,) = problem.tally.parts.values()
     levels, parameters = part.levels, problem.parameters
     assert levels is not None
@@ -140,6 +166,21 @@ def _absorbing(problem: Problem, restricted: Restricted) -> Stacked:
     designs = tuple(_without_large(problem, design) for design in parameters.designs)
     if sum(design.width for design in designs) > MOST_COEFFICIENTS:
         raise _too_large(problem, None)
+    data, Z, whole = _within(problem, designs, part, has)
+    order = np.flatnonzero(~_is_absorbed(problem))
+    means = Columns(
+        np.hstack([design.of(levels.means) for design in designs]), data.designs.widths, data.designs.patterns
+    )
+    absorbed = Absorbed(
+        has, levels.weights, means, levels.means[:, problem.study.raw.outcomes], _effects(problem, levels.codes)
+    )
+    return Stacked(data, Z, whole, designs, order, _reordered(restricted.beta, order), absorbed)
+
+
+def _within(problem: Problem, designs: Sequence[Design], part: Part, has: Mask) -> tuple[Stack, Array, Array]:
+    """Deviations within levels are one pattern. The level means are a second, seen by outcomes without the factor."""
+    levels = part.levels
+    assert levels is not None
     L, between = len(levels.codes), triangle(np.sqrt(levels.weights)[:, None] * levels.means)
     blocks = [part.T] if has.all() else [part.T, between]
     observed, counts = np.array([np.ones_like(has), ~has]), np.array([part.count - L, L], float)
@@ -149,12 +190,36 @@ def _absorbing(problem: Problem, restricted: Restricted) -> Stacked:
     data = Stack(
         side_by_side(Z, designs, patterns), _outcomes(problem, Z, patterns), len(has) * part.log_weight, None, sizes
     )
-    order = np.flatnonzero(~_is_absorbed(problem))
-    means = Columns(np.hstack([design.of(levels.means) for design in designs]), data.designs.widths, patterns)
-    absorbed = Absorbed(
-        has, levels.weights, means, levels.means[:, problem.study.raw.outcomes], _effects(problem, levels.codes)
-    )
-    return Stacked(data, Z, whole, designs, order, _reordered(restricted.beta, order), absorbed)
+    return data, Z, whole
+
+
+def cluster_labels(cluster: Column, at: slice | Index) -> tuple[Index, NDArray[Any]]:
+    """The clusters of some rows, numbered as they first appear, with labels that mean the same in every chunk."""
+    if not isinstance(cluster, Coded):
+        return pd.factorize(cluster[at] + 0.0)  # -0.0 is 0.0
+    numbers, codes = pd.factorize(cluster.codes[at])
+    return numbers, np.array(cluster.levels, object)[codes]
+
+
+def _nested(problem: Problem) -> bool:
+    """Whether each level of the large factor lies within one cluster. It takes a pass."""
+    rule, large = problem.rule, problem.study.raw.large
+    if large is None or not problem.encoding.spec.directive("cluster"):
+        return False
+
+    def distinct(*tables: pd.DataFrame) -> pd.DataFrame:
+        """Two clusters for a level are enough to tell."""
+        return pd.concat(tables).drop_duplicates().groupby("level").head(2)
+
+    def pairs(rows: Rows) -> pd.DataFrame:
+        assert rows.cluster is not None
+        mask = rule(rows).mask
+        used = slice(None) if mask is None else np.flatnonzero(mask.any(axis=0))
+        numbers, labels = cluster_labels(rows.cluster, used)
+        found = distinct(pd.DataFrame({"level": rows[large][used], "cluster": numbers}))
+        return found.assign(cluster=pd.Series(labels[found["cluster"]], found.index, object))
+
+    return bool(problem.study.table.reduce(pairs, distinct)["level"].is_unique)
 
 
 def _effects(problem: Problem, codes: Index) -> "csr_array[np.float64]":

@@ -10,6 +10,7 @@ from jointlm.core.linalg import lengths
 from jointlm.errors import listing
 from jointlm.results.distributions import f_tail, holm
 from jointlm.results.exclusions import exclusion_tests
+from jointlm.results.robust.clusters import Clusters
 from jointlm.results.solution import Solution
 
 ALARM = 0.01  # a check whose adjusted p value is below this warns
@@ -18,7 +19,7 @@ WEAK = 10  # Staiger and Stock's bound on a first-stage F
 
 @dataclass(frozen=True)
 class Check:
-    """An F test; χ² over its df where `df_denom` is inf. With too few rows to tell, `statistic` is NaN."""
+    """An F test; χ² over its df where `df_denom` is inf. With too few rows or clusters to tell, `statistic` is NaN."""
 
     outcome: str
     about: tuple[str, ...]  # the terms left out, the other outcome of a pair, or the endogenous column
@@ -56,11 +57,12 @@ class Checks:
             )
 
 
-def run_checks(solution: Solution) -> Checks:
+def run_checks(solution: Solution, clusters: Clusters | None = None) -> Checks:
+    """A robust vcov reads its `clusters` again, unless they are given."""
     zeros = _adjusted(list(_zeros(solution)))
     if solution.stage:
         return Checks((), zeros, tuple(map(_with_p, _first_stages(solution))), _adjusted(list(_sargan(solution))))
-    tests = exclusion_tests(solution) if solution.options.weighted_by_sigma else []
+    tests = exclusion_tests(solution, clusters) if solution.options.weighted_by_sigma else []
     found = [Check(solution.names[j], terms, a.statistic, a.df_num, a.df_denom) for j, terms, a in tests]
     return Checks(_adjusted(found), zeros)
 

@@ -10,6 +10,8 @@ from jointlm.compiler.endogeneity import reads
 from jointlm.core import scores
 from jointlm.core.linalg import Array, Index, independent, lengths
 from jointlm.core.scores import Added
+from jointlm.results.robust.added import RobustTest
+from jointlm.results.robust.clusters import Clusters, clusters_of
 from jointlm.results.solution import Solution
 
 _SUSPICIOUS = 2  # an F above which the terms are worth putting in order
@@ -47,16 +49,26 @@ def _key(term: Term) -> object:
     return tuple(term.picks), None if term.mix is None else term.mix.tobytes()
 
 
-def exclusion_tests(solution: Solution) -> list[tuple[int, tuple[str, ...], Added]]:
-    """For each outcome that leaves out something of the others': the terms, likeliest culprit first, and their test."""
-    found = []
+def exclusion_tests(solution: Solution, clusters: Clusters | None = None) -> list[tuple[int, tuple[str, ...], Added]]:
+    """For each outcome that leaves out some of the others' terms: those, likeliest culprit first, and their test."""
+    found, robust = [], None
     for pool in pools(solution):
         terms = {j: _left_out(solution, pool, j) for j in pool.block}
         for j, added in _tests(solution, pool, [j for j in pool.block if terms[j]]):
             if added.df_num > 0:
+                if solution.options.vcov != "model":
+                    robust = robust or RobustTest(solution, clusters or clusters_of(solution))
+                    added = _robustly(robust, pool, j, added)
                 order = _by_blame(solution, pool, j, terms[j]) if added.statistic > _SUSPICIOUS else terms[j]
                 found.append((int(j), tuple(order), added))
     return sorted(found, key=lambda test: test[0])
+
+
+def _robustly(test: RobustTest, pool: Pool, j: int, plain: Added) -> Added:
+    absorbed = test.solution.stacked.absorbed
+    if absorbed and absorbed.has[pool.block].any() and not absorbed.has[j]:
+        return Added(np.nan, plain.df_num, 0.0)  # the levels that it leaves out have no robust errors
+    return test(j, Design(tuple(trusted_terms(test.solution, j))), pool.design, plain)
 
 
 def _left_out(solution: Solution, pool: Pool, j: int) -> list[str]:

@@ -19,6 +19,9 @@ class Reference(Protocol):
     def joint(self, contrast: Contrast, nu: float, combinations: int) -> tuple[float, float]:
         """λ and df such that λ W / m is F on (m, df), for m functions of so many combinations of outcomes."""
 
+    def stored(self) -> "Reference":
+        """What a saved fit keeps: an equivalent that holds no unit or cluster, only dataclasses, numbers and arrays."""
+
 
 @dataclass(frozen=True)
 class Student:
@@ -32,6 +35,9 @@ class Student:
     def joint(self, contrast: Contrast, nu: float, combinations: int) -> tuple[float, float]:
         return hotelling(nu if self.fixed is None else self.fixed, combinations)
 
+    def stored(self) -> "Student":
+        return self
+
 
 @dataclass(frozen=True)
 class KenwardRogerF:
@@ -42,3 +48,6 @@ class KenwardRogerF:
 
     def joint(self, contrast: Contrast, nu: float, combinations: int) -> tuple[float, float]:
         return self.coefficients.kenward_roger_joint(contrast)
+
+    def stored(self) -> "KenwardRogerF":
+        return self

@@ -14,11 +14,13 @@ from jointlm.core.absorbed import recover
 from jointlm.core.coefficients import Coefficients
 from jointlm.core.linalg import Array
 from jointlm.core.moments import SINGULAR
-from jointlm.errors import DataError, SpecError, listing
+from jointlm.core.sandwich import NoSigmaErrors
+from jointlm.errors import DataError, listing
 from jointlm.results.checks import Checks, run_checks
 from jointlm.results.goodness import Goodness, goodness
 from jointlm.results.inference import Inference
 from jointlm.results.references import KenwardRogerF, Reference, Student
+from jointlm.results.robust.covariance import Robust, robust_covariance
 from jointlm.results.solution import Solution, solve
 
 
@@ -37,6 +39,7 @@ class Result:
     notes: tuple[str, ...]
     solution: Solution | None  # with it go the rows; a saved fit has neither
     memo: dict[str, object] = field(default_factory=dict)  # what was derived from it, which a saved fit keeps
+    errors: str = ""  # for the summary: the kind of standard error and df, and what still rests on the model
 
     @property
     def encoding(self) -> Encoding:
@@ -63,10 +66,12 @@ class Result:
 
 def fit_problem(problem: Problem, restricted: Restricted, options: Options) -> Result:
     solution = solve(problem, restricted, options)
-    inference, checks = infer(solution), run_checks(solution)
+    robust = _robust(solution)
+    inference, checks = infer(solution, robust), run_checks(solution, robust.clusters if robust else None)
     warnings = (
         *problem.study.warnings,
         *_warnings(solution, inference),
+        *(robust.warnings(solution) if robust else ()),
         *checks.warnings(bool(problem.observed.all())),
     )
     return Result(
@@ -82,14 +87,15 @@ def fit_problem(problem: Problem, restricted: Restricted, options: Options) -> R
         warnings=warnings,
         notes=problem.study.notes,
         solution=solution,
+        errors=" ".join(_robust_errors(solution, robust, checks)) if robust else _model_errors(solution),
     )
 
 
-def infer(solution: Solution) -> Inference:
+def infer(solution: Solution, robust: Robust | None = None) -> Inference:
+    """Under the vcov of the solution's options. A robust one reads the rows again, unless it is given."""
     problem, restricted, estimate, options = solution.problem, solution.restricted, solution.estimate, solution.options
-    if options.vcov != "model":
-        raise SpecError(f'vcov="{options.vcov}" is not available.')
-    coefficients = _coefficients(solution)
+    robust = robust or _robust(solution)
+    coefficients = robust.coefficients if robust else _coefficients(solution)
     reference: Reference = KenwardRogerF(coefficients) if coefficients.kenward_roger else Student()
     kept = np.array(problem.encoding.kept)
     indefinite = [] if options.weighted_by_sigma else [b for b, value in solution.weakest if value < -SINGULAR]
@@ -105,9 +111,47 @@ def infer(solution: Solution) -> Inference:
         env=problem.study.env,
         indefinite=tuple(kept[block] for block in indefinite),
     )
+    if robust:  # its covariance does not come from Σ̂, so an indefinite one does no harm
+        nu = np.minimum(inference.nu, robust.clusters.count - 1)
+        return replace(inference, reference=robust.reference, nu=nu, sigma_errors=robust.sigma_errors, indefinite=())
     if indefinite:  # a coefficient that is tied across such a block has no error itself
         inference.refuse_indefinite(_linked(solution) @ np.abs(restricted.embed.T) > 0)
     return inference
+
+
+def _robust(solution: Solution) -> Robust | None:
+    return None if solution.options.vcov == "model" else robust_covariance(solution, _coefficients(solution))
+
+
+def _model_errors(solution: Solution) -> str:
+    method = solution.options.method
+    if not solution.restricted.structure.size:
+        return "Model-based standard errors from the given Σ, with normal quantiles."
+    if method == "reml":
+        return "Model-based standard errors and df by Kenward and Roger's method."
+    if method == "ml":
+        information = "expected" if solution.estimate.system.patterns.balanced else "observed"
+        return f"Model-based standard errors from the {information} information, with normal quantiles."
+    return "Model-based standard errors, with t on each outcome's residual df."
+
+
+def _robust_errors(solution: Solution, robust: Robust, checks: Checks) -> Iterator[str]:
+    yield robust.description(solution)
+    if (hidden := np.flatnonzero(robust.coefficients.hidden(robust.coefficients.each))).size:
+        names = listing(map(solution.problem.parameters.name, hidden), 3)
+        yield f"There are none for {names}, which too few clusters determine, or which are absorbed."
+    if isinstance(robust.sigma_errors, NoSigmaErrors) and solution.restricted.structure.size:
+        yield 'There are none for Σ; vcov="bootstrap" gives them.'
+    if checks.exclusions and solution.options.vcov == "bootstrap":
+        yield "The exclusion check uses cr2."
+    trusting = {
+        "the likelihood": not solution.stage,
+        "the test of zeros in Σ": checks.zeros,
+        "first-stage F": checks.first_stages,
+        "Sargan's test": checks.sargan,
+    }
+    if kept := [name for name, shown in trusting.items() if shown]:
+        yield f"Still model-based: {listing(kept)}."
 
 
 def _coefficients(solution: Solution) -> Coefficients:

@@ -1,0 +1,80 @@
+"""The exclusion check under a robust vcov: the Wald test of columns added to one outcome."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jointlm.compiler.designs import Design
+from jointlm.core.influence import Block, Influence
+from jointlm.core.kenward import hotelling
+from jointlm.core.linalg import Array, lengths
+from jointlm.core.scores import Added
+from jointlm.results.robust.clusters import Clusters
+from jointlm.results.robust.freedom import wishart_df
+from jointlm.results.robust.linearised import level_means, linearise, on_raw, outcome_columns
+from jointlm.results.robust.sandwiches import Leverages, Meat, sandwich
+from jointlm.results.solution import Solution
+
+_AMPLE = 100  # degrees of freedom for each equation, past which a lower bound on them will do
+_MOST_WORK = 2e9  # on the degrees of freedom of one check
+
+
+@dataclass(frozen=True)
+class RobustTest:
+    solution: Solution
+    clusters: Clusters
+
+    def __call__(self, j: int, own: Design, pool: Design, plain: Added) -> Added:
+        """`plain` is the same test under the model."""
+        untold = Added(np.nan, plain.df_num, 0.0)
+        if np.isnan(plain.statistic) or plain.df_num >= self.clusters.count - 1:
+            return untold
+        wider, z = self._widened(j, own, pool)
+        if not len(z):
+            return untold
+        # The bootstrap would need all its draws again; cr2 estimates the same covariance in one pass.
+        options = self.solution.options
+        options = replace(options, vcov="cr2") if options.vcov == "bootstrap" else options
+        meat = sandwich(self.clusters, wider, options)
+        C = _visible(meat.blind, len(z))
+        values, vectors = np.linalg.eigh(C @ meat.cov @ C.T)
+        if not len(C) or values[0] <= 1e-12 * values[-1]:
+            return untold
+        scale, df = hotelling(self._nu(wider, meat, C) if options.vcov == "cr2" else self.clusters.count - 1.0, len(C))
+        wald = float(((C[:, -len(z) :] @ z @ vectors) ** 2 / values).sum())
+        return Added(scale * wald / len(C), len(C), df) if df > 0 else untold
+
+    def _nu(self, wider: Influence, meat: Meat, C: Array) -> float:
+        if not meat.held and meat.odds * _AMPLE * len(C) < 1:
+            return 1 / meat.odds
+        return float(wishart_df(Leverages(self.clusters, wider, meat.held), C[None], _MOST_WORK)[0])
+
+    def _widened(self, j: int, own: Design, pool: Design) -> tuple[Influence, Array]:
+        """The outcome's own regression with complete rows; else the joint model at Σ̂, which dropout does not bias."""
+        solution, stacked = self.solution, self.solution.stacked
+        patterns = solution.estimate.system.patterns
+        if not patterns.balanced:
+            rows = Block(stacked.Z, patterns.group, np.zeros(len(stacked.Z)))
+            return self._joint.widened(rows, j, *self._columns(pool))
+        within = bool(stacked.absorbed and stacked.absorbed.has[j])
+        Z = stacked.Z[: patterns.sizes[0]] if within else stacked.whole
+        rows, y = Block(Z, np.zeros(len(Z), np.intp), np.zeros(len(Z))), outcome_columns(solution)[:, [j]]
+        scale = np.full((1, 1, 1), solution.estimate.Sigma[j, j] ** -0.5)
+        means = level_means(solution) if within else None
+        empty = Influence(np.zeros((1, len(y), 0)), y, scale, scale, means, np.array([within]))
+        return empty.widened(rows, 0, *self._columns(own))[0].widened(rows, 0, *self._columns(pool))
+
+    def _columns(self, design: Design) -> tuple[Array, Array]:
+        columns = on_raw(self.solution, [design], np.eye(design.width))[0]
+        return columns, lengths(self.solution.stacked.whole @ columns)
+
+    @cached_property
+    def _joint(self) -> Influence:
+        return linearise(self.solution).influence
+
+
+def _visible(blind: Array, added: int) -> Array:
+    """Orthonormal combinations of the last coordinates that lean on nothing which one cluster alone determines."""
+    values, vectors = np.linalg.eigh(blind[:, -added:].T @ blind[:, -added:])
+    return np.pad(vectors[:, values < 1e-8].T, ((0, 0), (blind.shape[1] - added, 0)))
