@@ -1,7 +1,12 @@
-"""R's formulas: terms, functions, contrasts and bases, with their state frozen at the first look at the data."""
+"""R's formulas: the algebra of terms, and the values of their variables.
+
+`expand` needs no data. `freeze` plans each variable as a tree of steps (planner, functions), asking the data for
+what depends on all rows (looks). The `Variables` that result evaluate any chunk of rows, old or new.
+"""
 
 from jointlm.compiler.formula.contrasts import Coding, coding
 from jointlm.compiler.formula.kinds import Categorical, Contrast, Kind, Numeric
+from jointlm.compiler.formula.labels import collation_key, number_label
 from jointlm.compiler.formula.terms import Terms, contrasted, expand
 from jointlm.compiler.formula.variables import Variables, freeze
 
@@ -14,7 +19,9 @@ __all__ = [
     "Terms",
     "Variables",
     "coding",
+    "collation_key",
     "contrasted",
     "expand",
     "freeze",
+    "number_label",
 ]

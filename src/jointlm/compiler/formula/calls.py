@@ -8,8 +8,8 @@ import numpy as np
 
 from jointlm.compiler.formula.labels import number_label
 from jointlm.compiler.formula.looks import Facts, Look, Pending
-from jointlm.compiler.formula.steps import Step, Type
-from jointlm.compiler.formula.values import Floats, length, logicals_as_text, numbers_as_text
+from jointlm.compiler.formula.steps import Step
+from jointlm.compiler.formula.values import Floats, Type, length, logicals_as_text, numbers_as_text
 from jointlm.data.source import Coded, Column
 from jointlm.errors import DataError, JointlmError, SpecError
 from jointlm.language import text

@@ -15,11 +15,10 @@ from jointlm.compiler.formula.values import (
     length,
     missing,
     per_level,
-    rows,
     shared_codes,
     text_as_numbers,
 )
-from jointlm.data.source import Coded, Column
+from jointlm.data.source import Coded, Column, take
 from jointlm.errors import listing
 
 MOST_LAG = 100_000
@@ -224,7 +223,7 @@ def _lag_along(x: Column, unit: Floats | None, back: int) -> Column:
     else:
         earlier = np.minimum(np.searchsorted(unit, unit - back), len(unit) - 1)
         earlier[unit[earlier] != unit - back] = -1
-    result = rows(x, earlier)
+    result = take(x, earlier)
     if isinstance(result, Coded):
         return replace(result, codes=np.where(earlier < 0, -1, result.codes))
     result[earlier < 0] = np.nan

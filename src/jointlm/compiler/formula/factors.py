@@ -42,7 +42,6 @@ ContrastKind = Literal["treatment", "sum", "helmert", "poly", "SAS"]
 class Scheme:
     """The second argument of `C`: `contr.treatment(n, base)`, or a bare `contr.sum`."""
 
-    expr: Expr
     kind: ContrastKind
     by_function: bool  # and not by a short or quoted name; R then numbers the columns
     n: Step | None = None
@@ -165,7 +164,7 @@ def with_contrast(site: Site, x: Step, scheme: Scheme | None = None, base: Step 
     """R's `C`."""
     result = as_factor(site, x)
     levels = result.levels
-    scheme = scheme or Scheme(site.expr, "poly" if x.ordered else "treatment", by_function=False)
+    scheme = scheme or Scheme("poly" if x.ordered else "treatment", by_function=False)
     if scheme.n is not None and whole(scheme.n, 0, 1, MOST_LEVELS) != len(levels):
         raise wrong(scheme.n, f"is not the number of levels of {text(x.expr)}, which is {len(levels)}")
     choice = base or scheme.base

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from jointlm.compiler.formula.kinds import Contrast
-from jointlm.compiler.formula.values import conform, rows
-from jointlm.data.source import Chunk, Column, Request
+from jointlm.compiler.formula.values import Type, conform
+from jointlm.data.source import Chunk, Column, Request, take
 from jointlm.errors import DataError
 from jointlm.language.nodes import Expr
-
-Type = Literal["number", "logical", "text", "factor"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,13 +33,13 @@ class Step:
     contrast: Contrast | None = None
 
 
-def below(steps: Iterable[Step], through_lags: bool = True) -> list[Step]:
+def below(steps: Iterable[Step]) -> list[Step]:
     """These steps and all that they depend on, each once and after its inputs."""
     order: dict[Step, None] = {}
 
     def visit(step: Step) -> None:
         if step not in order:
-            for source in step.inputs if through_lags or not step.lag else ():
+            for source in step.inputs:
                 visit(source)
             order[step] = None
 
@@ -75,11 +73,11 @@ class Program:
                 else:
                     values[step] = step.value
         own = slice(chunk.history, None)
-        return [rows(values[s], own) if chunk.history and s.value is None else values[s] for s in self.steps]
+        return [take(values[s], own) if chunk.history and s.value is None else values[s] for s in self.steps]
 
     def _column(self, name: str, chunk: Chunk) -> Column:
         if name in self._vectors:
-            return rows(self._vectors[name], slice(chunk.start - chunk.history, chunk.start + chunk.size))
+            return take(self._vectors[name], slice(chunk.start - chunk.history, chunk.start + chunk.size))
         if name not in chunk.columns:
             raise DataError(f"the data have no column {name!r}.")
         return chunk.columns[name]

@@ -1,33 +1,44 @@
 """Columns at run time. Numbers and logicals are floats, NaN where missing; text and factors are `Coded`."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from jointlm.compiler.formula.labels import label_number, number_label
-from jointlm.data.source import Coded, Column
+from jointlm.data import Coded, Column, Request, open_source
 from jointlm.errors import DataError, listing
 from jointlm.language import text
 from jointlm.language.nodes import Expr
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.integer[Any]]
+Type = Literal["number", "logical", "text", "factor"]
 
 LOGICAL_LEVELS = ("FALSE", "TRUE")
 
 
+def type_of(kind: str) -> Type:
+    """The type in formulas of a kind of column."""
+    types: dict[str, Type] = {"number": "number", "logical": "logical", "text": "text"}
+    return types.get(kind, "factor")
+
+
+def as_column(value: Any, name: str, origin: str) -> Column:
+    """A scalar or vector from the caller, read as the data are."""
+    vector = np.atleast_1d(value) if np.isscalar(value) or isinstance(value, np.ndarray) else value
+    if isinstance(vector, Mapping | Set) or not isinstance(vector, Sized) or len(getattr(vector, "shape", [0])) != 1:
+        raise DataError(f"{origin} must be a number, text, or a vector of them, not this {type(value).__name__}.")
+    return open_source({name: vector}).gather(Request((name,)), origin).columns[name]
+
+
 def length(column: Column) -> int:
     return len(column.codes if isinstance(column, Coded) else column)
-
-
-def rows(column: Column, which: slice | Codes) -> Column:
-    return Coded(column.codes[which], column.levels, column.kind) if isinstance(column, Coded) else column[which]
 
 
 def missing(column: Column) -> NDArray[np.bool_]:
@@ -77,7 +88,7 @@ def shared_codes(*columns: Coded) -> tuple[list[Codes], tuple[str, ...]]:
     return codes, tuple(positions)
 
 
-def conform(column: Column, name: str, type: str) -> Column:
+def conform(column: Column, name: str, type: Type) -> Column:
     """A column of the data as the type that it had at the fit. Only new data can have another."""
     if type in ("text", "factor"):
         return column if isinstance(column, Coded) else numbers_as_text(column)

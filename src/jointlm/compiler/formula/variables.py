@@ -1,95 +1,25 @@
-"""A formula's variables once the data have been seen: their kinds are fixed, and any rows can be evaluated."""
+"""A model's variables, with all that depends on other rows fixed, so that any chunk can be evaluated alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jointlm.compiler.formula.calls import Site, per_row
-from jointlm.compiler.formula.environment import Environment, column_type
-from jointlm.compiler.formula.factors import as_factor
+from jointlm.compiler.formula.calls import Site, per_row, single
 from jointlm.compiler.formula.kinds import Categorical, Contrast, Kind, Numeric
 from jointlm.compiler.formula.looks import Facts, Pending
-from jointlm.compiler.formula.planner import RESERVED, ColumnType, Planner
-from jointlm.compiler.formula.steps import Program, Step, below
-from jointlm.compiler.formula.values import LOGICAL_LEVELS, length, logicals_as_text, rows
-from jointlm.data import Chunk, Coded, Column, Request, Source
+from jointlm.compiler.formula.planner import Planner
+from jointlm.compiler.formula.scope import Scope, uses
+from jointlm.compiler.formula.steps import Program, Step
+from jointlm.compiler.formula.values import LOGICAL_LEVELS, logicals_as_text
+from jointlm.data import Chunk, Coded, Column, Request, Source, take
 from jointlm.errors import DataError
-from jointlm.language import Binary, Call, Expr, Name, String, parse_expressions, text, walk
-from jointlm.language.functions import builtin
-from jointlm.language.nodes import children
+from jointlm.language import Call, Expr, Name, parse_expressions, text, walk
 
-_ON_LABELS = ("factor", "as.factor", "ordered", "C", "interaction", "relevel", "is.na", "as.character", "as.numeric")
-
-
-@dataclass(frozen=True)
-class Variables:
-    steps: Mapping[Expr, Step]
-    keys: Mapping[Expr, Step]  # expressions that only tell rows apart
-    labels: frozenset[str]
-    vectors: Mapping[str, Column]
-    frozen: Mapping[str, Any]  # all that planning needs to come to the same steps without the data
-
-    @cached_property
-    def kinds(self) -> dict[Expr, Kind]:
-        return {expr: _kind(step) for expr, step in self.steps.items()}
-
-    @cached_property
-    def _program(self) -> Program:
-        return Program([*self.steps.values(), *self.keys.values()], self.labels, self.vectors)
-
-    @property
-    def request(self) -> Request:
-        return self._program.request
-
-    def evaluate(self, chunk: Chunk) -> dict[Expr, NDArray[Any]]:
-        """Floats, or the codes of a factor or a logical. A key gives no entry."""
-        found = {}
-        for (expr, step), column in zip(self.steps.items(), self._program(chunk), strict=False):
-            if step.value is not None:
-                column = rows(column, np.zeros(chunk.size, np.intp))
-            if step.type == "logical" and not isinstance(column, Coded):
-                column = logicals_as_text(column)
-            found[expr] = column.codes if isinstance(column, Coded) else column
-        return found
-
-    def evaluate_keys(self, chunk: Chunk) -> dict[Expr, Column]:
-        """Floats, or text with the chunk's own levels."""
-        columns = Program(list(self.keys.values()), self.labels, self.vectors)(chunk)
-        columns = [c if length(c) == chunk.size else rows(c, np.zeros(chunk.size, np.intp)) for c in columns]
-        return dict(zip(self.keys, columns, strict=True))
-
-    def select(self, expressions: Sequence[Expr], keys: Sequence[Expr] = (), new: bool = False) -> "Variables":
-        """Only these, which need fewer columns. For `new` rows, what came from `env` row by row must be a column."""
-        steps, key_steps = {expr: self.steps[expr] for expr in expressions}, {key: self.keys[key] for key in keys}
-        return Variables(steps, key_steps, self.labels, {} if new else self.vectors, self.frozen)
-
-    def columns(self, expr: Expr, lagged: bool = True) -> tuple[str, ...]:
-        """The columns that a variable reads row by row. Without `lagged`, not those that it reads only under `lag`."""
-        if (step := self.steps[expr]).column is not None:
-            return (step.column,)
-        parts = below([step], through_lags=lagged)
-        return tuple(dict.fromkeys(part.column for part in parts if part.column is not None))
-
-    def state(self) -> dict[str, Any]:
-        """In terms that JSON can hold, and with no rows."""
-        return {"variables": [*map(text, self.steps)], "keys": [*map(text, self.keys)], **self.frozen}
-
-    @classmethod
-    def restore(cls, state: Mapping[str, Any], env: Mapping[str, object]) -> "Variables":
-        """Functions must be in `env` again. What was a vector there is now a column of any new data."""
-        expressions, keys = ([parse_expressions(one)[0] for one in state[name]] for name in ("variables", "keys"))
-        columns = {name: (type, tuple(levels), ordered) for name, (type, levels, ordered) in state["columns"].items()}
-        environment = Environment({**env, **state["constants"]}, None, frozenset(state["labels"]))
-        try:
-            return _planned(
-                Planner(columns, environment, Facts(dict(state["facts"])), state["unit"]), expressions, keys
-            )
-        except Pending:
-            raise DataError("the levels, knots or scales of a variable are missing.") from None
+_VECTOR = Numeric()
 
 
 def freeze(
@@ -100,67 +30,112 @@ def freeze(
     keys: Sequence[Expr] = (),
     unit: str | None = None,
 ) -> Variables:
-    """Fix every level, knot and summary, in as few passes as their nesting allows. `lag` runs along `unit`."""
-    uses: dict[str, bool] = {}
-    present = set(source.names) - RESERVED.keys()
-    for expr, is_key in [*((expr, False) for expr in expressions), *((key, True) for key in keys)]:
-        for name, as_label in _uses(expr, is_key):
-            if name in present:
-                uses[name] = as_label and uses.get(name, True)
-    if unit is not None:
-        uses[unit] = False
-    labels = frozenset(name for name, as_label in uses.items() if as_label)
-    schema = source.schema(Request(tuple(uses), labels))
-    columns: dict[str, ColumnType] = {name: column_type(schema.columns[name]) for name in uses}
-    planner = Planner(columns, Environment(env, source, labels), Facts({}), unit, source.names)
+    """Take the first looks at the data: one for each depth at which levels, knots and summaries are nested.
+
+    `keys` only tell rows apart, so they get no levels. `lag` runs along the column `unit`, by which the rows are
+    sorted, or else in row order.
+    """
+    used = [use for expr in expressions for use in uses(expr, env)]
+    used += [use for expr in keys for use in uses(expr, env, label=True)]
+    used += uses(Name(unit), env) if unit is not None else ()
+    scope = Scope.of(used, source, env)
+    if env:
+        called = (node.function.text for expr in (*expressions, *keys) for node in walk(expr) if isinstance(node, Call))
+        scope.functions = {name: function for name in called if callable(function := env.get(name))}
+    planner = Planner(scope, Facts({}), unit)
     while True:
         try:
-            return _planned(planner, expressions, keys)
+            return _planned(planner, expressions, keys, unit)
         except Pending:
-            planner.facts.answer(source, lambda steps: Program(steps, labels, planner.environment.vectors))
+            planner.facts.answer(source, lambda steps: Program(steps, scope.labels, scope.vectors))
 
 
-def _planned(planner: Planner, expressions: Sequence[Expr], keys: Sequence[Expr]) -> Variables:
-    def variable(expr: Expr) -> Step:
-        step = per_row(planner.plan(expr))
-        return as_factor(planner.site(expr), step) if step.type in ("text", "factor") else step
+def _planned(planner: Planner, expressions: Sequence[Expr], keys: Sequence[Expr], unit: str | None) -> Variables:
+    def plan(item: tuple[Expr, bool]) -> Step:
+        expr, is_key = item
+        return single(per_row(planner.plan(expr))) if is_key else planner.variable(expr)
 
-    steps, key_steps = Site.each(variable, expressions), [per_row(planner.plan(key)) for key in keys]
-    environment = planner.environment
-    columns = {**planner.columns, **{name: column_type(column) for name, column in environment.vectors.items()}}
-    frozen = {
-        "columns": columns,
-        "labels": sorted(environment.labels),
-        "unit": planner.unit,
-        "constants": environment.constants,
-        "facts": planner.facts.known,
-    }
-    by_expr = dict(zip(expressions, steps, strict=True)), dict(zip(keys, key_steps, strict=True))
-    return Variables(*by_expr, environment.labels, environment.vectors, frozen)
+    steps = Site.each(plan, [*((expr, False) for expr in expressions), *((expr, True) for expr in keys)])
+    own, of_keys = dict(zip(expressions, steps, strict=False)), dict(zip(keys, steps[len(expressions) :], strict=True))
+    return Variables(own, of_keys, planner.scope, planner.facts.known, unit, planner.scope.vectors)
 
 
-def _uses(expr: Expr, as_label: bool) -> Iterator[tuple[str, bool]]:
-    """Each name, and whether its values only serve as labels there."""
-    if isinstance(expr, Name):
-        yield expr.text, as_label
-        return
-    if isinstance(expr, Binary):
-        as_label = expr.op in ("==", "!=", "%in%") and any(isinstance(node, String) for node in walk(expr))
-    else:
-        as_label = isinstance(expr, Call) and builtin(expr.function.text) in _ON_LABELS
-    for child in children(expr):
-        yield from _uses(child, as_label)
+class Variables:
+    """Made by `freeze` or `restore`. It holds no rows, except for vectors from `env`."""
+
+    def __init__(
+        self,
+        steps: Mapping[Expr, Step],
+        keys: Mapping[Expr, Step],
+        scope: Scope,
+        facts: dict[str, Any],
+        unit: str | None,
+        vectors: Mapping[str, Column],
+    ) -> None:
+        self._steps, self._keys, self._scope, self._facts, self._unit = steps, keys, scope, facts, unit
+        self._program = Program(list(steps.values()), scope.labels, vectors)
+        self._key_program = Program(list(keys.values()), scope.labels, vectors)
+        self.kinds: Mapping[Expr, Kind] = {expr: _kind(step) for expr, step in steps.items()}
+        a, b = self._program.request, self._key_program.request
+        self.request = Request(tuple(dict.fromkeys(a.names + b.names)), a.labels | b.labels, max(a.history, b.history))
+
+    def evaluate(self, chunk: Chunk) -> dict[Expr, NDArray[Any]]:
+        """Each variable on the chunk's own rows, as its kind describes. The arrays must not be written to."""
+        values: dict[Expr, NDArray[Any]] = {}
+        for (expr, step), column in zip(self._steps.items(), self._program(chunk), strict=True):
+            if step.type == "logical" and not isinstance(column, Coded):
+                column = logicals_as_text(column)
+            column = _spread(step, column, chunk)
+            values[expr] = column.codes if isinstance(column, Coded) else column
+        return values
+
+    def evaluate_keys(self, chunk: Chunk) -> dict[Expr, Column]:
+        columns = zip(self._keys.items(), self._key_program(chunk), strict=True)
+        return {expr: _spread(step, column, chunk) for (expr, step), column in columns}
+
+    def select(self, expressions: Sequence[Expr]) -> Variables:
+        """These variables alone, for new rows. A vector from `env` belongs to the old rows, so it is now a column."""
+        steps = {expr: self._steps[expr] for expr in expressions}
+        return Variables(steps, {}, self._scope, self._facts, self._unit, vectors={})
+
+    def columns(self, expr: Expr, lagged: bool = True) -> tuple[str, ...]:
+        """The columns that `expr` depends on; without `lagged`, not those that it reads only under `lag`."""
+        names = (use.name.text for use in uses(expr, self._scope.functions) if lagged or not use.lagged)
+        return tuple(dict.fromkeys(name for name in names if name in self._scope.columns))
+
+    def state(self) -> dict[str, Any]:
+        """What `restore` needs, in terms that JSON can hold."""
+        return {
+            "expressions": list(map(text, self._steps)),
+            "keys": list(map(text, self._keys)),
+            "unit": self._unit,
+            "facts": {key: fact for key, fact in self._facts.items() if not isinstance(fact, np.ndarray | Coded)},
+            **self._scope.state(),
+        }
+
+    @staticmethod
+    def restore(state: Mapping[str, Any], env: Mapping[str, object]) -> Variables:
+        """Plan again from the stored facts, so that a file can ask for nothing that a spec could not."""
+        try:
+            expressions, keys = (
+                [parse_expressions(line)[0] for line in state[part]] for part in ("expressions", "keys")
+            )
+            planner = Planner(Scope.restore(state, env), Facts(dict(state["facts"])), state["unit"])
+            return _planned(planner, expressions, keys, state["unit"])
+        except (Pending, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            raise DataError("the saved state of the formulas is incomplete or damaged. Fit the model again.") from error
 
 
-_PLAIN = Numeric()
+def _spread(step: Step, column: Column, chunk: Chunk) -> Column:
+    return column if step.value is None else take(column, np.zeros(chunk.size, dtype=np.intp))
 
 
 def _kind(step: Step) -> Kind:
     if step.type == "logical":
         return Categorical(LOGICAL_LEVELS, logical=True)
-    if step.type != "number":
+    if step.type == "factor":
         return Categorical(step.levels, step.contrast or Contrast("poly" if step.ordered else "treatment"))
     if not step.width:
-        return _PLAIN
-    numbers = [str(k + 1) for k in range(step.width)]
-    return Numeric(tuple(f"[{k}]" for k in numbers), tuple(numbers) if step.width > 1 else ("",))
+        return _VECTOR
+    numbers = tuple(map(str, range(1, step.width + 1)))
+    return Numeric(tuple(f"[{number}]" for number in numbers), numbers if step.width > 1 else ("",))

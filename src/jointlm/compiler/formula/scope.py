@@ -1,0 +1,176 @@
+"""What the names in formulas stand for: columns of the data, values from `env`, and R's constants."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointlm.compiler.formula.functions import TAKE_CONSTANTS, operands
+from jointlm.compiler.formula.steps import Step
+from jointlm.compiler.formula.values import Type, as_column, conform, length, type_of
+from jointlm.data import Coded, Column, Request, Source
+from jointlm.errors import DataError, SpecError, nearest
+from jointlm.language import Binary, Call, Expr, Name, Paren, String
+from jointlm.language.functions import builtin
+
+_Constants = dict[str, tuple[Type, float]]
+_RESERVED: _Constants = {
+    "TRUE": ("logical", 1),
+    "FALSE": ("logical", 0),
+    "NA": ("logical", math.nan),
+    "NaN": ("number", math.nan),
+    "Inf": ("number", math.inf),
+}
+_HIDDEN_BY_COLUMNS: _Constants = {
+    **dict.fromkeys(("T", "True"), _RESERVED["TRUE"]),
+    **dict.fromkeys(("F", "False"), _RESERVED["FALSE"]),
+    **dict.fromkeys(("np.nan", "NA_real_"), _RESERVED["NaN"]),
+    **dict.fromkeys(("pi", "np.pi"), ("number", math.pi)),
+    "np.inf": _RESERVED["Inf"],
+}
+_TAKE_LABELS = {"factor", "ordered", "as.factor", "as.character", "relevel", "interaction", "C", "is.na"}
+
+
+class Use(NamedTuple):
+    """One occurrence of a name."""
+
+    name: Name
+    label: bool  # its values only tell rows apart
+    lagged: bool
+    constant: bool  # it stands where no column can
+
+
+def uses(
+    expr: Expr, functions: Mapping[str, object], label: bool = False, lagged: bool = False, constant: bool = False
+) -> Iterator[Use]:
+    if isinstance(expr, Name):
+        if expr.text not in _RESERVED:
+            yield Use(expr, label, lagged, constant)
+        return
+    function = expr.function.text if isinstance(expr, Call) else ""
+    called = None if callable(functions.get(function)) else builtin(function)
+    for parameter, operand in operands(expr, functions):
+        if isinstance(expr, Paren) or called == "I" or (called, parameter) == ("lag", "x"):
+            as_label = label
+        else:
+            as_label = (called in _TAKE_LABELS and parameter in ("x", "...")) or _compares_with_text(expr)
+        table = isinstance(expr, Binary) and expr.op == "%in%" and operand is expr.right
+        yield from uses(operand, functions, as_label, lagged or called == "lag", table or parameter in TAKE_CONSTANTS)
+
+
+def _compares_with_text(expr: Expr) -> bool:
+    if not isinstance(expr, Binary) or expr.op not in ("==", "!=", "%in%"):
+        return False
+    listed = expr.right.arguments if isinstance(expr.right, Call) and expr.right.function.text == "c" else ()
+    return any(isinstance(side, String) for side in (expr.left, expr.right, *(item.value for item in listed)))
+
+
+@dataclass(slots=True)
+class Scope:
+    columns: dict[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)  # the kind and levels of each
+    labels: frozenset[str] = frozenset()
+    vectors: dict[str, Column] = field(default_factory=dict)  # the values of those columns that come from `env`
+    constants: dict[str, Column] = field(default_factory=dict)
+    functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, used: Sequence[Use], source: Source, env: Mapping[str, object]) -> Scope:
+        scope, present = cls(), set(source.names)
+        for use in used:
+            name = use.name.text
+            if name not in present and name in env and not callable(env[name]):
+                scope._take_from_env(use, env[name], source)
+            elif name not in present and name not in _HIDDEN_BY_COLUMNS:
+                hint = nearest(name, [*source.names, *env], "Add it to the data, or pass it in env.")
+                raise SpecError(f"no column {name!r}. {hint}", use.name.span)
+        names = tuple(dict.fromkeys(use.name.text for use in used if use.name.text in present))
+        scope.labels = frozenset(names).difference(use.name.text for use in used if not use.label)
+        for name, column in {**source.schema(Request(names, scope.labels)).columns, **scope.vectors}.items():
+            kind = column.kind if isinstance(column, Coded) else "number"
+            scope.columns[name] = kind, column.levels if isinstance(column, Coded) and kind != "text" else ()
+        return scope
+
+    def _take_from_env(self, use: Use, value: object, source: Source) -> None:
+        name = use.name.text
+        column = as_column(list(value) if isinstance(value, range | Set) else value, name, f"env[{name!r}]")
+        if (
+            use.constant
+            or isinstance(value, Set)
+            or length(column) == 1
+            or source.remote
+            or length(column) != _size(source)
+        ):
+            self.constants[name] = column
+            return
+        if isinstance(value, pd.Series) and not any(
+            map(value.index.equals, (pd.RangeIndex(len(value)), source.index()))
+        ):
+            raise DataError(f"env[{name!r}] has another index than the data. Align it, or make it a column.")
+        self.vectors[name] = column
+
+    def resolve(self, name: Name, constant: bool = False) -> Step:
+        """Where only a `constant` can stand, a vector from `env` is one even if it is as long as the data."""
+        key = name.text
+        if key in self.columns and key not in _RESERVED and not (constant and key in self.constants):
+            kind, levels = self.columns[key]
+            type = type_of(kind)
+            return Step(name, type, column=key, levels=levels if type == "factor" else (), ordered=kind == "ordered")
+        if key in self.constants:
+            value = self.constants[key]
+            type = "number" if not isinstance(value, Coded) else "logical" if value.kind == "logical" else "text"
+            return Step(name, type, conform(value, key, type))
+        known = _RESERVED.get(key) or _HIDDEN_BY_COLUMNS.get(key)
+        if known is None:
+            raise SpecError(f"no column {key!r}.", name.span)
+        return Step(name, known[0], np.array([known[1]], dtype=np.float64))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "columns": {name: [kind, list(levels)] for name, (kind, levels) in self.columns.items()},
+            "labels": sorted(self.labels),
+            "vectors": list(self.vectors),
+            "constants": {name: _stored(value) for name, value in self.constants.items()},
+            "functions": list(self.functions),
+        }
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any], env: Mapping[str, object]) -> Scope:
+        """A vector that `env` lacks is looked for among the columns of the data."""
+        functions = {}
+        for name in state["functions"]:
+            if not callable(function := env.get(name)):
+                raise SpecError(f"this model calls {name}(), which cannot be saved. Pass it again in env.")
+            functions[name] = function
+        return cls(
+            {name: (str(kind), _strings(levels)) for name, (kind, levels) in state["columns"].items()},
+            frozenset(_strings(state["labels"])),
+            {name: as_column(env[name], name, f"env[{name!r}]") for name in state["vectors"] if name in env},
+            {name: _loaded(**value) for name, value in state["constants"].items()},
+            functions,
+        )
+
+
+def _size(source: Source) -> int:
+    return len(source.index()) if source.size is None else source.size
+
+
+def _strings(values: Iterable[object]) -> tuple[str, ...]:
+    return tuple(map(str, values))
+
+
+def _stored(value: Column) -> dict[str, Any]:
+    if isinstance(value, Coded):
+        return {"values": value.codes.tolist(), "levels": list(value.levels), "logical": value.kind == "logical"}
+    return {"values": list(map(repr, value.tolist()))}  # JSON has no NaN or infinity
+
+
+def _loaded(values: list[Any], levels: list[str] | None = None, logical: bool = False) -> Column:
+    if levels is None:
+        return np.array(list(map(float, values)))
+    codes = np.array(list(map(int, values)), dtype=np.intp).clip(-1, len(levels) - 1)
+    return Coded(codes, _strings(levels), "logical" if logical else "text")
