@@ -122,6 +122,8 @@ class Encoding:
     def columns(self, v: int, lagged: bool = True) -> tuple[str, ...]:
         """The columns of the data that a variable reads."""
         variable = self.variables[v]
+        if isinstance(variable.expr, Name):
+            return (variable.name,)
         return self.scopes[variable.level].columns(variable.expr, lagged=lagged)
 
     def label(self, v: int) -> str:

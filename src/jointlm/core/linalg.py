@@ -20,7 +20,12 @@ def triangle(rows: Array) -> Array:
     n, k = rows.shape
     if n <= k:
         return np.array(rows)
-    return np.triu(lapack.dgeqrf(rows, lwork=64 * k, overwrite_a=True)[0][:k]) if k else rows[:0]
+    return _upper(lapack.dgeqrf(rows, lwork=64 * k, overwrite_a=True)[0][:k]) if k else rows[:0]
+
+
+def _upper(A: Array) -> Array:
+    """`np.triu`, which takes longer than factorising a small matrix."""
+    return A * (np.arange(A.shape[1]) >= np.arange(len(A))[:, None])
 
 
 def qr(A: Array) -> tuple[Array, Array]:
@@ -29,7 +34,7 @@ def qr(A: Array) -> tuple[Array, Array]:
     if not k:
         return A[:, :0], A[:0]
     packed, tau, _, _ = lapack.dgeqrf(A, lwork=64 * A.shape[1])
-    return lapack.dorgqr(packed[:, :k], tau, lwork=64 * k)[0], np.triu(packed[:k])
+    return lapack.dorgqr(packed[:, :k], tau, lwork=64 * k)[0], _upper(packed[:k])
 
 
 def lengths(A: Array) -> Array:

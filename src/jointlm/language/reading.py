@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -35,6 +36,12 @@ _UNINDENTED = re.compile(r"\n(?=[^\s)+])")
 
 def parse(text: str) -> Spec:
     """The spec that `text` holds. Needs no data; raises `SpecError` at the first mistake."""
+    return _remembered(text) if isinstance(text, str) and len(text) < 100_000 else _checked(_statements(text))
+
+
+@lru_cache(maxsize=32)
+def _remembered(text: str) -> Spec:
+    """A simulation fits one spec thousands of times, and parsing is a fifth of a small fit."""
     return _checked(_statements(text))
 
 
