@@ -8,6 +8,7 @@ from jointlm.version import __version__
 
 if TYPE_CHECKING:
     from jointlm.api import Fit, Model, compile, fit
+    from jointlm.api.display import table
     from jointlm.api.storage import load
     from jointlm.data import open_file as read
     from jointlm.language import Spec, parse
@@ -23,6 +24,7 @@ _HOMES = {
     "load": "api.storage",
     "parse": "language",
     "read": "data",
+    "table": "api.display",
     "translate": "migrate",
 }
 
@@ -41,8 +43,14 @@ __all__ = [
     "load",
     "parse",
     "read",
+    "table",
     "translate",
 ]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext jointlm` calls."""
+    shell.register_magics(import_module("jointlm.notebook").JointlmMagics)
 
 
 def __getattr__(name: str) -> Any:

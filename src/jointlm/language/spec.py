@@ -1,5 +1,6 @@
 """Statements, and the `Spec` that holds them."""
 
+import html
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -109,6 +110,9 @@ class Spec:
 
     def __repr__(self) -> str:
         return f"jointlm.parse({str(self)!r})"
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return {"text/plain": str(self), "text/html": f"<pre>{html.escape(str(self))}</pre>"}
 
     def of(self, kind: type[_S]) -> tuple[_S, ...]:
         """The statements of one class, in order."""

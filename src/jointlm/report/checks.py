@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 
 from jointlm.errors import listing
+from jointlm.report import numbers
 from jointlm.report.blocks import Block, Heading, Paragraph, table
 from jointlm.report.estimates import F_TEST, f_test
 from jointlm.results.checks import WEAK, Check
+from jointlm.results.questions.sensitivity import resting_on_zeros
 from jointlm.results.result import Result
 
 MOST = 8
@@ -17,10 +19,11 @@ def checks(result: Result) -> Iterator[Block]:
     if found.exclusions:
         yield Heading("Check of the zeros in B")
         yield Paragraph(
-            "A joint fit trusts that an outcome does not depend on the other outcomes' terms that it leaves out. "
-            f"If it does, their coefficients are biased. Each row tests that{_holm(found.exclusions)}."
+            "A joint fit trusts each zero in B, and a false one biases the other outcomes. "
+            f"Each row tests the others' terms that one outcome leaves out{_holm(found.exclusions)}."
         )
         yield from _tests(found.exclusions, "Leaves out")
+    yield from _resting(result)
     if found.zeros:
         yield Heading("Check of the zeros in Σ")
         yield Paragraph(f"A bare cov(…) left these pairs at 0. Each row is a score test of that{_holm(found.zeros)}.")
@@ -39,6 +42,26 @@ def checks(result: Result) -> Iterator[Block]:
             yield Paragraph(f"There is no instrument to spare, and so no test, for {listing(exact)}.", "note")
 
 
+def _resting(result: Result) -> Iterator[Block]:
+    if not (found := resting_on_zeros(result)):
+        return
+    few, rows = found[:MOST], []
+    for one, places in zip(few, numbers.shared_places(one.std_error for one in few), strict=True):
+        figures = one.estimate, one.std_error, one.estimate_without, one.std_error_without
+        rows.append((f"{one.outcome}[{one.term}]", *(numbers.rounded(x, places) for x in figures), one.zeros))
+    yield Heading("What rests on the zeros in B")
+    yield Paragraph(
+        "Other outcomes' zeros cut these errors by more than a tenth. A zero that is slightly false biases the "
+        "estimate before a test can see it, so each is also given untrusted: without those zeros."
+    )
+    yield table(("", "Estimate", "Error", "Untrusted", "Error", "Zeros"), "lrrrrl", rows)
+    more = f" These are the {MOST} deepest cuts of {len(found):,}; fit.sensitivity() has all." * (len(found) > MOST)
+    yield Paragraph(
+        f"An outcome's untrusted figures come from {'; or '.join(dict.fromkeys(one.compared_with for one in few))}.{more}",
+        "note",
+    )
+
+
 def _holm(found: Sequence[Check]) -> str:
     return "; p is Holm-adjusted" * (sum(not isnan(check.statistic) for check in found) > 1)
 
@@ -49,7 +72,7 @@ def _tests(found: Sequence[Check], about: str) -> Iterator[Block]:
     worst = sorted(made, key=lambda c: (c.statistic,) if weakest else (c.p_value, -c.statistic))[:MOST]
     if made:
         rows = (
-            (c.outcome, listing(c.about, 4), *f_test(c.statistic, c.df_num, c.df_denom, c.p_value))
+            (c.outcome, listing(c.about, 3), *f_test(c.statistic, c.df_num, c.df_denom, c.p_value))
             for c in (worst if len(made) > MOST else made)
         )
         yield table(("Outcome", about, *F_TEST), "llr", rows)

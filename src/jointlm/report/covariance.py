@@ -1,18 +1,15 @@
 """The summary's account of Σ."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 
-from jointlm.core.linalg import Array
-from jointlm.errors import JointlmError
-from jointlm.language import Argument, Call, Name
+from jointlm.core.linalg import Array, Mask
 from jointlm.report import numbers
 from jointlm.report.blocks import Block, Heading, Paragraph, Table, table
 from jointlm.report.ties import Status, sigma_pattern, sigma_statuses
-from jointlm.results.estimates import of_quantities
 from jointlm.results.inference import Inference
+from jointlm.results.questions.sigma import sigma_table
 from jointlm.results.result import Result
 
 MOST_OUTCOMES, MOST_PAIRS = 8, 15
@@ -32,12 +29,16 @@ def covariance(result: Result, alpha: float) -> Iterator[Block]:
         yield _matrix(inference)
     else:
         yield Paragraph("fit.sigma has the whole matrix.", "note")
-    yield from _correlations(inference, alpha)
+    yield from _correlations(result, alpha)
 
 
 def correlation_matrix(Sigma: Array) -> Array:
     sd = np.sqrt(np.where(Sigma.diagonal() > 0, Sigma.diagonal(), np.nan))
     return Sigma / sd / sd[:, None]  # type: ignore[no-any-return]
+
+
+def held_at_zero(inference: Inference) -> Mask:
+    return (sigma_statuses(inference.restricted) == Status.FIXED) & (inference.Sigma == 0)  # type: ignore[no-any-return]
 
 
 def _origin(result: Result) -> str:
@@ -66,27 +67,19 @@ def _matrix(inference: Inference) -> Table:
     return table(("Σ̂" if inference.restricted.structure.size else "Σ", *names), "lr", rows)
 
 
-def _correlations(inference: Inference, alpha: float) -> Iterator[Block]:
-    names, r = inference.parameters.encoding.names, correlation_matrix(inference.Sigma)
-    zero = (sigma_statuses(inference.restricted) == Status.FIXED) & (inference.Sigma == 0)
-    pairs = np.argwhere(np.triu(~zero & ~np.isnan(r), 1))
+def _correlations(result: Result, alpha: float) -> Iterator[Block]:
+    inference, names, r = result.inference, result.encoding.names, correlation_matrix(result.inference.Sigma)
+    pairs = np.argwhere(np.triu(~held_at_zero(inference) & ~np.isnan(r), 1))
     if not (total := len(pairs)):
         return
     if total > MOST_PAIRS:
         pairs = pairs[np.argsort(-np.abs(r[*pairs.T]).round(9), kind="stable")[:10]]
-    rows = [
-        (f"{names[j]}, {names[k]}", numbers.rounded(r[j, k], 3), *_bounds(inference, j, k, alpha)) for j, k in pairs
-    ]
+    found = sigma_table(result, alpha, ["correlation"], [(names[j], names[k]) for j, k in pairs])
+    rows = []
+    for first, second, *figures in found[["outcome", "other", "estimate", "conf_low", "conf_high"]].to_numpy():
+        value, *bounds = (numbers.rounded(x, 3) for x in figures)
+        rows.append((f"{first}, {second}", value, *(bounds if figures[1] != figures[2] else [])))
     level = numbers.percent(1 - alpha)
     yield table(("Correlation", "Estimate", f"{level} low", f"{level} high"), "lr", rows)
     if total > len(pairs):
         yield Paragraph(f"These are the {len(pairs)} strongest of {total:,}; the intervals ignore that choice.", "note")
-
-
-def _bounds(inference: Inference, j: int, k: int, alpha: float) -> list[str]:
-    names = inference.parameters.encoding.names
-    call = Call(Name("cor"), (Argument(None, Name(names[j])), Argument(None, Name(names[k]))))
-    with suppress(JointlmError):
-        found = of_quantities(inference, inference.evaluator().quantities(call))
-        return [numbers.rounded(bound[0], 3) for bound in found.interval(alpha) if found.error[0] != 0]
-    return [numbers.MISSING] * 2

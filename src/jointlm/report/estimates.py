@@ -54,14 +54,14 @@ def cells(found: Estimates, alpha: float, absent: str = "not estimable") -> list
     """The cells under `head`."""
     places, normal = numbers.shared_places(found.error), not np.isfinite(found.df).any()
     rows: list[Row] = []
-    columns = found.value, found.error, found.df, found.statistic, found.p_value, *found.interval(alpha)
-    for at, (value, error, df, t, p, low, high) in zip(places, np.column_stack(columns).tolist(), strict=True):
+    columns = found.value, found.error, found.statistic, found.p_value, *found.interval(alpha)
+    dfs = [""] * len(places) if normal else numbers.degrees(np.where(found.error > 0, found.df, np.nan).tolist())
+    for at, df, (value, error, t, p, low, high) in zip(places, dfs, np.column_stack(columns).tolist(), strict=True):
         if np.isnan(value) or error == 0:
             rows.append((absent, *[""] * 6) if np.isnan(value) else (numbers.exact(value), *[""] * 6))
         else:
             value, error, low, high = (numbers.rounded(x, at) for x in (value, error, low, high))
-            test = "" if normal else numbers.degrees(df), numbers.statistic(t), numbers.p_value(p)
-            rows.append((value, error, *test, low, high))
+            rows.append((value, error, df, numbers.statistic(t), numbers.p_value(p), low, high))
     return rows
 
 
@@ -76,11 +76,11 @@ def coefficients(inference: Inference, alpha: float) -> Iterator[Block]:
     yield Heading("Coefficients")
     rows = (group or [("no coefficients",)] for group in groups)
     yield grouped(("", *head(found, alpha), ""), "lrrrrrrrl", zip(parameters.encoding.names, rows, strict=True))
-    if notes := [*_codings(parameters), *["fit.tidy() has every coefficient."] * bool(shown.skipped)]:
+    if notes := [*codings(parameters), *["fit.tidy() has every coefficient."] * bool(shown.skipped)]:
         yield Paragraph(" ".join(notes), "note")
 
 
-def _codings(parameters: Parameters) -> Iterator[str]:
+def codings(parameters: Parameters) -> Iterator[str]:
     """What each factor's coefficients are measured against, by outcome where outcomes differ."""
     found: dict[str, dict[str, dict[str, None]]] = {}
     for outcome, design in zip(parameters.encoding.names, parameters.designs, strict=True):
@@ -152,4 +152,4 @@ def f_test(F: float, df_num: int, df_denom: float, p: float) -> Row:
     """The cells under `F_TEST`. With infinite error df, the test is shown as the χ² that it is."""
     if np.isinf(df_denom):
         return "", numbers.statistic(F * df_num), str(df_num), "", numbers.p_value(p)
-    return numbers.statistic(F), "", str(df_num), numbers.degrees(df_denom), numbers.p_value(p)
+    return numbers.statistic(F), "", str(df_num), *numbers.degrees([df_denom]), numbers.p_value(p)

@@ -29,10 +29,6 @@ def exact(x: float) -> str:
     return f"{x:z.6g}"
 
 
-def significant(x: float, digits: int = 4) -> str:
-    return rounded(x, decimals(x, digits))
-
-
 def shared_places(sizes: Iterable[float], digits: int = _DIGITS) -> list[int | None]:
     """The places for each of a table's rows: the same for all where that costs few digits."""
     own = [decimals(size, digits) for size in sizes]
@@ -50,17 +46,14 @@ def statistic(x: float) -> str:
     return rounded(x, 2) if not abs(x) >= 1e5 else f"{x:.1e}"
 
 
-def degrees(df: float) -> str:
-    return rounded(df, 0 if df >= 1000 or (math.isfinite(df) and abs(df - round(df)) < 1e-5) else 1)
+def degrees(dfs: Sequence[float]) -> list[str]:
+    """A column of degrees of freedom, with a decimal if any needs it."""
+    places = int(any(df < 1000 and abs(df - round(df)) > 1e-5 for df in dfs))
+    return [rounded(df, places) for df in dfs]
 
 
 def p_value(p: float) -> str:
     return "<0.0001" if p < 0.0001 else rounded(p, 4)
-
-
-def p_is(p: float) -> str:
-    """For a sentence."""
-    return "p < 0.0001" if p < 0.0001 else f"p = {p_value(p)}"
 
 
 def percent(share: float) -> str:

@@ -77,7 +77,7 @@ def summarise(result: Result, alpha: float = 0.05) -> Summary:
 
 def _facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "Estimator", _estimator(result)
-    yield "Inference", getattr(result, "errors", "")
+    yield "Inference", result.errors
     yield "Data", f"{numbers.count(result.nobs, 'unit')} and {numbers.count(len(result.rows), 'outcome')}."
     if isfinite(result.goodness.llf):
         llf, aic, bic = (numbers.rounded(x, 2) for x in (result.goodness.llf, result.aic, result.bic))
@@ -121,10 +121,10 @@ def _outcomes(result: Result) -> Iterator[Block]:
     rows = []
     for j, (name, own) in enumerate(zip(result.encoding.names, result.rows, strict=True)):
         r2 = numbers.rounded(result.goodness.r_squared[j], 3)
-        rows.append((name, r2, sd[j], f"{own.used:,}", f"{own.lost:,}", _causes(own.causes)))
+        rows.append((name, r2, sd[j], f"{own.used:,}", f"{own.lost:,}", causes(own.causes)))
     yield Heading("Outcomes")
     yield table(("", "R²", "Error SD", "Rows used", "Rows lost", "Lost to"), "lrrrrl", rows)
-    notes = [f"Left out before that: {_causes(result.left_out)}."] if any(result.left_out.values()) else []
+    notes = list(left_out(result.left_out))
     if any(own.lost for own in result.rows) and len(result.rows) > 1:
         notes.append(_missing(result))
     responses = result.encoding.responses
@@ -134,8 +134,13 @@ def _outcomes(result: Result) -> Iterator[Block]:
         yield Paragraph(" ".join([*notes, *result.notes]), "note")
 
 
-def _causes(causes: dict[str, int]) -> str:
-    ranked = sorted(causes.items(), key=lambda cause: -cause[1])
+def left_out(counts: dict[str, int]) -> Iterator[str]:
+    if any(counts.values()):
+        yield f"Rows left out of every outcome beforehand: {causes(counts)}."
+
+
+def causes(counts: dict[str, int]) -> str:
+    ranked = sorted(counts.items(), key=lambda cause: -cause[1])
     return listing((f"{cause} ({rows:,})" for cause, rows in ranked if rows), 5)
 
 

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from jointlm.compiler.parameters import Parameters
 from jointlm.compiler.restrictions import Restricted
@@ -45,6 +46,15 @@ def _statuses(uses: "Mask | csr_array[np.bool_]") -> Index:
     found = np.full(uses.shape[0], Status.FIXED)
     found[rows] = Status.FREE
     found[rows[(np.bincount(columns)[columns] > 1) | (np.bincount(rows)[rows] > 1)]] = Status.TIED
+    return found
+
+
+def groups(parameters: Parameters, restricted: Restricted) -> Index:
+    """A number from 1 for each set of coefficients that are tied together, and 0 for the others."""
+    found, tied = np.zeros(parameters.count, int), statuses(parameters, restricted) == Status.TIED
+    if restricted.beta is not None and tied.any():
+        uses = abs(restricted.beta.R[np.flatnonzero(tied)])
+        found[tied] = connected_components(uses @ uses.T, directed=False)[1] + 1
     return found
 
 

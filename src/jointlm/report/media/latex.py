@@ -15,15 +15,15 @@ _CAPITALS = r"A B \Gamma \Delta E Z H \Theta I K \Lambda M N \Xi O \Pi P - \Sigm
 _MATH = {
     **{chr(ord("α") + i): "\\" * (name != "o") + name for i, name in enumerate(f"{_GREEK} phi chi psi omega".split())},
     **{chr(ord("Α") + i): name for i, name in enumerate(_CAPITALS.split())},
-    **{"<": "<", ">": ">", "|": "|", "~": r"{\sim}", "−": "-", "≤": r"\le", "≥": r"\ge", "≠": r"\ne", "≈": r"\approx"},
-    **{"∞": r"\infty", "⊗": r"\otimes", "√": r"\surd", "²": "^2", "½": r"\frac12", "⁻": "^-", "¹": "^1"},
+    "<": "<", ">": ">", "|": "|", "~": r"{\sim}", "−": "-", "≤": r"\le", "≥": r"\ge", "≠": r"\ne", "≈": r"\approx",
+    "∞": r"\infty", "⊗": r"\otimes", "√": r"\surd", "²": "^2", "½": r"\frac12", "⁻": "^-", "¹": "^1",
 }
 _ESCAPES = str.maketrans(
     {
         **{c: "\\" + c for c in "&%$#_{}"},
         **{c: "{" + c + "}" for c in "[]*"},  # after the end of a row these would be its arguments
         **{c: rf"\ensuremath{{{math}}}" for c, math in _MATH.items()},
-        **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}", '"': r'\texttt{"}'},
+        "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}", '"': r'\texttt{"}',
         ":": r":\allowbreak{}",
     }
 )

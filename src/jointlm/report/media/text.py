@@ -9,6 +9,7 @@ from jointlm.report.media.layout import GAP, fitted, paddings, printable, width
 
 ROOM = 100
 _WORD = re.compile(r"[^ :]*[ :]*")  # a line may end after a space, or after the colon of an interaction
+_PIECE = re.compile(r"[^_.]{0,5}[_.]|.")  # of a word too long for any line
 
 
 def render(title: str, blocks: Sequence[Block]) -> str:
@@ -52,12 +53,15 @@ def _table(table: Table, sizes: list[int]) -> Iterator[str]:
         yield from _wrap(group.title, ROOM) if group.title else ()
         indent = " " * GAP * bool(group.title)
         for name, *cells in group.rows:
-            first = [indent + line for line in _wrap(name, sizes[0] - len(indent))]
+            first = [indent + line for line in _wrap(name, ROOM - len(indent))]
+            if len(first) > 1 or width(first[0]) > sizes[0]:  # a long name stands above its row, in one piece
+                yield from first
+                first = []
             rest = (
                 [cell + " " * len(padding[i][cell])] if cell in padding[i] else _wrap(cell, sizes[i])
                 for i, cell in enumerate(cells, 1)
             )
-            yield from lines([first, *rest])
+            yield from lines([first, *rest]) if first or any(cells) else ()
 
 
 def _justify(text: str, size: int, align: str) -> str:
@@ -76,7 +80,7 @@ def _wrap(text: str, room: int) -> list[str]:
         return [text]
     lines = [""]
     for word in _WORD.findall(text):
-        for piece in [word] if width(word.rstrip()) <= room else word:
+        for piece in [word] if width(word.rstrip()) <= room else _PIECE.findall(word):
             if lines[-1] and width(lines[-1] + piece.rstrip()) > room:
                 lines.append("")
             lines[-1] += piece

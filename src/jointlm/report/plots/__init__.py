@@ -1,0 +1,43 @@
+"""A fit's plots, drawn with matplotlib."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jointlm.errors import SpecError, listing, nearest
+from jointlm.extras import require
+from jointlm.report.plots.canvas import chosen
+from jointlm.report.plots.coefficients import coefficients
+from jointlm.report.plots.grids import coefficient_grid, correlations
+from jointlm.report.plots.residuals import residuals
+from jointlm.results.distributions import check_alpha
+from jointlm.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+KINDS = ("coefficients", "correlations", "residuals", "B")
+_STYLE = {
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "figure.titlesize": 11,
+    "figure.labelsize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def plot(
+    result: Result, kind: str, alpha: float, outcomes: str | Sequence[str] | None, terms: str | Sequence[str] | None
+) -> "Figure":
+    if kind not in KINDS:
+        hint = nearest(str(kind), KINDS, f"The kinds are {listing(map(repr, KINDS))}.")
+        raise SpecError(f"there is no plot {kind!r}. {hint}")
+    if terms is not None and kind != "coefficients":
+        raise SpecError('terms goes with kind="coefficients" only.')
+    check_alpha(alpha)
+    picked = chosen(outcomes, result.encoding.names, "outcome")
+    with require("matplotlib", "plot").rc_context(_STYLE):
+        if kind == "coefficients":
+            return coefficients(result.inference, picked, terms, alpha)
+        return {"correlations": correlations, "residuals": residuals, "B": coefficient_grid}[kind](result, picked)

@@ -1,0 +1,70 @@
+"""Residual diagnostics: for each outcome, residuals against fitted values and against normal quantiles."""
+
+from math import ceil
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import ndtri
+
+from jointlm.core.linalg import Array, Index
+from jointlm.report.plots.canvas import BLUE, GREY, ORANGE, figure, first, label
+from jointlm.results.fitted import fitted_values
+from jointlm.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_OUTCOMES = 24
+MOST_POINTS, EXTREME = 2000, 50  # a panel draws a sample, and so many from each tail
+
+
+def residuals(result: Result, outcomes: Index) -> "Figure":
+    table = result.with_rows("a plot of residuals").problem.study.table
+    outcomes, cut = first(outcomes, MOST_OUTCOMES)
+    means, errors = fitted_values(result).to_numpy(), fitted_values(result, residuals=True).to_numpy()
+    weights: Array | float = 1.0
+    if result.encoding.spec.directive("weights"):
+        weights = np.concatenate(list(table.map(lambda rows: rows.weights)))
+    pairs = 1 if len(outcomes) <= 3 else 2 if len(outcomes) <= 10 else 3
+    down, many = ceil(len(outcomes) / pairs), max(result.rows[j].used for j in outcomes) > MOST_POINTS
+    sample = f"Points are a sample of {MOST_POINTS:,} and the most extreme; lines and quantiles use every row." * many
+    notes = ["Residuals are over their error SD. The orange line joins the means of equal groups.", sample, cut]
+    made = figure(6.4 if pairs == 1 else 4.7 * pairs, 1.9 * down + 0.2, "Residuals", notes)
+    for number, j in enumerate(outcomes):
+        used, sd = ~np.isnan(errors[:, j]), np.sqrt(abs(result.inference.Sigma[j, j])) or 1
+        z = errors[:, j][used] * np.sqrt(np.broadcast_to(weights, used.shape)[used]) / sd
+        left = made.add_subplot(down, 2 * pairs, 2 * number + 1)
+        right, ordered = made.add_subplot(down, 2 * pairs, 2 * number + 2, sharey=left), np.sort(z)
+        _against_fitted(left, means[:, j][used], z, ordered)
+        _against_normal(right, ordered)
+        left.set_title(label(result.encoding.names[j]), loc="left", weight="bold")
+        if number + pairs >= len(outcomes):
+            left.set_xlabel("fitted value")
+            right.set_xlabel("normal quantile")
+    return made
+
+
+def _against_fitted(axes: "Axes", x: Array, z: Array, ordered: Array) -> None:
+    sample = np.random.default_rng(0).choice(len(z), min(len(z), MOST_POINTS), replace=False)
+    extreme = (z < ordered[EXTREME]) | (z > ordered[-1 - EXTREME]) if len(z) > MOST_POINTS else []
+    drawn = np.union1d(sample, np.flatnonzero(extreme))
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.plot(x[drawn], z[drawn], ".", color=BLUE, alpha=0.7 if len(z) < 300 else 0.3, markersize=5, markeredgewidth=0)
+    groups = int(np.clip(np.sqrt(len(z)) / 2, 3, 20))
+    group = np.searchsorted(np.quantile(x[sample], np.arange(1, groups) / groups), x)
+    size = np.bincount(group)
+    axes.plot(*(np.bincount(group, y)[size > 0] / size[size > 0] for y in (x, z)), color=ORANGE, linewidth=1.4)
+    axes.locator_params(nbins=4)
+    axes.ticklabel_format(scilimits=(-3, 5))
+
+
+def _against_normal(axes: "Axes", ordered: Array) -> None:
+    n, ranks = len(ordered), np.arange(len(ordered))
+    if n > MOST_POINTS:  # ranks that crowd towards both ends, where single points can be told apart
+        lower = np.geomspace(1, n / 2, 400).astype(int) - 1
+        ranks = np.union1d(lower, n - 1 - lower)
+    axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+    axes.plot(ndtri((ranks + 0.5) / n), ordered[ranks], ".", color=BLUE, alpha=0.7, markersize=5, markeredgewidth=0)
+    axes.locator_params(nbins=4)
+    axes.tick_params(labelleft=False)
