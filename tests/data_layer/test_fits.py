@@ -1,0 +1,82 @@
+"""Every way to hold a table gives the same fit."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyreadstat
+import pytest
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+import jointlm
+from jointlm.data import threads
+
+SPEC = "y1 ~ poly(x, 2) + g + lag(z, 2); y2 ~ scale(z) + factor(site)"
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(rng.normal(size=(230, 4)).round(6), columns=["y1", "y2", "x", "z"])
+    frame.loc[rng.choice(230, 20), "y2"] = np.nan
+    return frame.assign(g=["b", "c"] * 110 + ["a"] * 10, site=np.arange(230) % 3 * 5)
+
+
+def saved(frame, path):
+    match path.suffix:
+        case ".csv" | ".gz":
+            frame.to_csv(path)
+        case ".parquet":
+            frame.to_parquet(path, row_group_size=77)
+        case ".feather":
+            frame.to_feather(path)
+        case ".xlsx":
+            frame.to_excel(path, index=False)
+        case ".dta":
+            frame.to_stata(path, write_index=False)
+        case ".xpt":
+            pyreadstat.write_xport(frame, path)
+    return path
+
+
+def assert_same_fit(found, expected, rtol=0.0):
+    for name in ("params", "bse", "df"):
+        assert_series_equal(getattr(found, name), getattr(expected, name), rtol=rtol, atol=0)
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table, dict, pd.DataFrame.convert_dtypes])
+def test_libraries(rows, convert):
+    assert_same_fit(jointlm.fit(SPEC, convert(rows)), jointlm.fit(SPEC, rows))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet", "feather", "xlsx", "dta", "xpt"])
+def test_formats(rows, tmp_path, suffix):
+    assert_same_fit(jointlm.fit(SPEC, saved(rows, tmp_path / f"d.{suffix}")), jointlm.fit(SPEC, rows))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("more", ["", "; cluster(site); options(vcov = 'cr1')"])
+def test_streamed(rows, streaming, tmp_path, suffix, more):
+    found, expected = jointlm.fit(SPEC + more, saved(rows, tmp_path / f"d.{suffix}")), jointlm.fit(SPEC + more, rows)
+    assert_same_fit(found, expected, rtol=1e-10)
+    assert_frame_equal(found.resid, expected.resid, rtol=1e-9)
+
+
+def test_dask_without_a_cluster(rows, short_chunks):
+    found = jointlm.fit(SPEC, dd.from_pandas(rows, 3))
+    assert_same_fit(found, jointlm.fit(SPEC, rows), rtol=1e-9)
+    with pytest.raises(jointlm.DataError, match="stay where they lie"):
+        found.resid.sum()
+
+
+def test_dask_takes_no_vector_from_env(rows):
+    with pytest.raises(jointlm.JointlmError):
+        jointlm.fit("y1 ~ v", dd.from_pandas(rows, 2), env={"v": rows.x.to_numpy()})
+
+
+def test_the_bits_do_not_depend_on_threads(rows, short_chunks, monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 1)
+    expected = jointlm.fit(SPEC, rows)
+    monkeypatch.setattr(threads, "thread_count", lambda: 4)
+    assert_same_fit(jointlm.fit(SPEC, rows), expected)
