@@ -47,14 +47,14 @@ def find_endogeneity(
     column = min(name for _, name in own[via] & trusted[j])
     v = next(v for v in _taken_as_exogenous(responses[j], instrumented) if column in encoding.columns(v, lagged=False))
     role = "an instrument for" if instrumented and responses[j].instruments else "a predictor of"
-    cause = f"{column} is {role} {names[j]} and is itself explained, as {names[via]}"
+    cause = f"{column} is {role} {names[j]}, and " + ("an outcome" if column == names[via] else f"part of {names[via]}")
     if ancestors[j, k]:
         loop = listing(names[m] for m in np.flatnonzero(ancestors[j] & ancestors[:, j]))
         cause += f", which closes a cycle through {loop}, so it is endogenous. Give instruments(…) that leave it out"
     else:
         pair = f"cov({text(Name(names[k]))}, {text(Name(names[j]))})"
         cause += (
-            f"{'' if via == k else f', by way of {names[k]}'}. Unless {pair} is 0 it is endogenous. "
+            f"{'' if via == k else f' that depends on {names[k]}'}. Unless {pair} is 0 it is endogenous. "
             f"Give instruments(…) that leave it out, or write {pair} = 0 for a recursive system"
         )
     if len(own[via]) > 1:

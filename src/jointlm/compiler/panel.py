@@ -1,5 +1,6 @@
 """`by(group, unit = …)`: long data turned into a row for each unit, with each level's variables side by side."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -69,6 +70,21 @@ class Panel:
     def along(self) -> str | None:
         """The column that `lag` follows, if its gaps can be seen."""
         return None if isinstance(self.chunk.columns[self.by.unit.text], Coded) else self.by.unit.text
+
+    def check_order(self) -> None:
+        """`lag` needs units in the order of time. Sorted text is not: `Apr` comes first, and `w10` before `w2`."""
+        column, units = self.chunk.columns[self.by.unit.text], self.unit.values
+        if isinstance(column, Coded):
+            shapes = {re.sub(r"\d", "0", label) for label in units}
+            ordered = column.kind != "text" or (len(shapes) == 1 and shapes.pop().startswith("0000"))
+        else:
+            ordered = units.dtype.kind == "i"
+        if len(units) > 1 and not ordered:
+            raise DataError(
+                f"lag and diff cannot follow {self.by.unit.text}, which holds {listing(units, 4)}. Use whole numbers "
+                "that count the periods, dates that begin with the year, or a categorical in the order of time.",
+                self.by.span,
+            )
 
     def split(self) -> dict[str, Index]:
         """Each level's rows, in the order of their units."""
@@ -171,12 +187,13 @@ def choose(panel: Panel, selection: Selection, scope: Variables) -> Chosen:
 
 def widen(panel: Panel, encoding: Encoding, scopes: Sequence[Variables], chosen: Chosen) -> Table:
     """The table of units. A level that has no row for a unit is missing there."""
+    if scopes[0].request.history:
+        panel.check_order()
     units, parts = len(panel.unit.values), panel.split()
     values: list[Values | None] = [None] * len(encoding.variables)
     lost, present = Counter[tuple[int, str]](), np.zeros((len(scopes), units), bool)
     for level, (name, scope) in enumerate(zip(encoding.levels, scopes, strict=True)):
-        if name not in parts or not len(rows := parts[name]):
-            rows = np.arange(0)
+        rows = parts.get(name, np.arange(0))
         keep, chunk = chosen.keep[rows], panel.part(rows)
         panel.refuse_repeats(name, rows if scope.request.history else rows[keep])
         found, at = scope.evaluate(chunk), panel.unit.codes[rows[keep]]

@@ -52,6 +52,11 @@ def _words(cause: Cause, names: Sequence[str], options: Options) -> str:
                 f"the estimate of Σ is singular: a combination of {who} is fitted exactly, or there are too few rows. "
                 f"Leave one out or, if they add up, say so, as in s1 + s2 + s3 = 1. Or use {unweighted} or {simpler}."
             )
+        case Cause.BOUNDARY if not options.likelihood:
+            return (
+                f"iterating leads to a Σ that is not positive definite, in {who}. Stop after two steps, or with "
+                'divisor="max" or "theil" choose another divisor.'
+            )
         case Cause.BOUNDARY:
             return (
                 f"the likelihood has no interior maximum: it rises all the way to a singular Σ, in {who}, and may be "
