@@ -43,7 +43,6 @@ class Scheme:
     """The second argument of `C`: `contr.treatment(n, base)`, or a bare `contr.sum`."""
 
     kind: ContrastKind
-    by_function: bool  # and not by a short or quoted name; R then numbers the columns
     n: Step | None = None
     base: Step | None = None
 
@@ -164,12 +163,12 @@ def with_contrast(site: Site, x: Step, scheme: Scheme | None = None, base: Step 
     """R's `C`."""
     result = as_factor(site, x)
     levels = result.levels
-    scheme = scheme or Scheme("poly" if x.ordered else "treatment", by_function=False)
+    scheme = scheme or Scheme("poly" if x.ordered else "treatment")
     if scheme.n is not None and whole(scheme.n, 0, 1, MOST_LEVELS) != len(levels):
         raise wrong(scheme.n, f"is not the number of levels of {text(x.expr)}, which is {len(levels)}")
     choice = base or scheme.base
     if choice is None:
-        return replace(result, contrast=Contrast(scheme.kind, numbered=scheme.by_function))
+        return replace(result, contrast=Contrast(scheme.kind, numbered=scheme.n is not None))
     if scheme.kind != "treatment" or (base and scheme.base):
         raise SpecError("only contr.treatment takes a base, and only one.", choice.expr.span)
     by_position = choice.type == "number" and (base is not None or scheme.n is not None)

@@ -94,5 +94,4 @@ class Planner:
 
     def _scheme(self, expr: Expr) -> Scheme:
         kind, bound = contrast_arguments(expr)
-        by_function = isinstance(expr, Call) or (isinstance(expr, Name) and "contr." in expr.text)
-        return Scheme(kind, by_function, **{name: self.plan(value) for name, value in bound.items()})
+        return Scheme(kind, **{name: self.plan(value) for name, value in bound.items()})

@@ -17,7 +17,7 @@ from jointlm.compiler.formula.steps import Program, Step
 from jointlm.compiler.formula.values import LOGICAL_LEVELS, logicals_as_text
 from jointlm.data import Chunk, Coded, Column, Request, Source, take
 from jointlm.errors import DataError
-from jointlm.language import Call, Expr, Name, parse_expressions, text, walk
+from jointlm.language import Call, Expr, Name, children, parse_expressions, text, walk
 
 _VECTOR = Numeric()
 
@@ -117,13 +117,18 @@ class Variables:
     def restore(state: Mapping[str, Any], env: Mapping[str, object]) -> Variables:
         """Plan again from the stored facts, so that a file can ask for nothing that a spec could not."""
         try:
-            expressions, keys = (
-                [parse_expressions(line)[0] for line in state[part]] for part in ("expressions", "keys")
-            )
+            expressions, keys = (list(map(_parsed, state[part])) for part in ("expressions", "keys"))
             planner = Planner(Scope.restore(state, env), Facts(dict(state["facts"])), state["unit"])
             return _planned(planner, expressions, keys, state["unit"])
         except (Pending, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise DataError("the saved state of the formulas is incomplete or damaged. Fit the model again.") from error
+
+
+def _parsed(line: str) -> Expr:
+    """Inside a call, so that `age > 18` is a comparison and not a hypothesis."""
+    (call,) = parse_expressions(f"I({line})")
+    (expr,) = children(call)
+    return expr
 
 
 def _spread(step: Step, column: Column, chunk: Chunk) -> Column:
