@@ -20,14 +20,14 @@ BUDGET = 3.0
 
 
 def with_jointlm(frame, predictors, **options):
-    import jointlm
+    from jointlm import ModelWarning, fit
 
-    warnings.simplefilter("ignore", jointlm.ModelWarning)  # a true exclusion is doubted once in a hundred fits
+    warnings.simplefilter("ignore", ModelWarning)  # a true exclusion is doubted once in a hundred fits
     spec = "\n".join(formulas(predictors))
 
     def run():
-        fit = jointlm.fit(spec, frame, **options)
-        return fit.params, fit.bse
+        result = fit(spec, frame, **options)
+        return result.params, result.bse
 
     return run
 

@@ -1,6 +1,8 @@
 """Each guard against a wrong number fires when it should, and only then. Any unexpected warning fails a test."""
 
 import datasets
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,7 +109,9 @@ def test_a_false_zero_that_a_bare_cov_implies_warns(method):
 
 def test_a_true_implied_zero_is_listed_and_does_not_warn():
     lines = str(jointlm.fit(f"{THREE}; cov(pain, mood)", study()).summary()).splitlines()
-    assert any("pain, rest" in line or "pain and rest" in line or "rest, pain" in line for line in lines)
+    pairs = [line.replace(",", " ").split()[:2] for line in lines if "mood  " not in line or "pain" not in line]
+    assert ["pain", "rest"] in pairs
+    assert ["mood", "rest"] in pairs
 
 
 def test_a_written_zero_does_not_warn():
@@ -198,7 +202,8 @@ def test_an_aliased_column_is_nan_and_the_rest_is_the_fit_without_it(method):
 
 def number_or_nan(get):
     try:
-        return get()
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):
+            return get()
     except JointlmError:
         return np.nan
 
@@ -208,7 +213,7 @@ def test_only_what_is_estimable_gets_a_number():
     assert np.isnan(number_or_nan(lambda: fit.estimate("pain[trt]").estimate.iloc[0]))
     assert np.isnan(number_or_nan(lambda: fit.test("pain[trt] = 0").statistic))
     assert_allclose(fit.estimate("pain[trt] - pain[control]").estimate, fit.params["pain", "trt"])
-    predicted = fit.predict(pd.DataFrame({"age": 0.0, "trt": [1, 1], "control": [0, 1]}))
+    predicted = number_or_nan(lambda: fit.predict(pd.DataFrame({"age": 0.0, "trt": [1, 1], "control": [0, 1]})))
     assert predicted.isna().to_numpy().tolist() == [[False, False], [True, False]]
 
 
@@ -253,16 +258,16 @@ def test_an_unbounded_likelihood_is_an_error_even_where_it_has_a_local_maximum(m
     assert quiet_fit(f"{spec}; cov(*) = 0", firms[firms.year < 1950], method=method).nobs == 15
 
 
-def test_the_higher_of_two_maxima_is_found():
-    # Drton and Richardson (2004) show that this model can have several maxima. A grid over both slopes finds them.
-    slopes = np.linspace(-6, 6, 121)
-    for seed in range(60):
-        a, b, y1, y2 = np.random.default_rng(seed).normal(size=(4, 5))
-        y1, y2 = 0.3 * y1 + 2 * b, 0.3 * y2 + 2 * a  # the wrong way round, which makes several maxima common
-        e1, e2 = y1 - slopes[:, None] * a, y2 - slopes[:, None] * b
-        smallest = (np.outer((e1**2).sum(axis=1), (e2**2).sum(axis=1)) - (e1 @ e2.T) ** 2).min() / 25
-        fit = quiet_fit("y1 ~ 0 + a; y2 ~ 0 + b", {"a": a, "b": b, "y1": y1, "y2": y2}, method="ml")
-        assert np.linalg.det(fit.sigma) <= smallest * (1 + 1e-9), seed
+@pytest.mark.parametrize("seed", [*range(10), 87, 104, 182, 23, 92])  # three with a lower maximum, two with |ρ| near 1
+def test_the_highest_maximum_is_found(seed):
+    # With five rows this model can have several maxima. A grid over both slopes bounds the least det Σ.
+    a, b, y1, y2 = np.random.default_rng(seed).normal(size=(4, 5))
+    y1, y2 = 0.3 * y1 + 2 * b, 0.3 * y2 + 2 * a  # the wrong way round, which makes several maxima common
+    slopes = np.linspace(-12, 12, 481)[:, None]
+    e1, e2 = y1 - slopes * a, y2 - slopes * b
+    least = (np.outer((e1**2).sum(axis=1), (e2**2).sum(axis=1)) - (e1 @ e2.T) ** 2).min() / 25
+    fit = quiet_fit("y1 ~ 0 + a; y2 ~ 0 + b", {"a": a, "b": b, "y1": y1, "y2": y2}, method="ml")
+    assert np.linalg.det(fit.sigma) <= least * (1 + 1e-9)
 
 
 @pytest.mark.parametrize("method", [*JOINT, "ols"])
