@@ -102,8 +102,8 @@ def test_poly_is_orthonormal_near_1e9():
 
 
 def test_polynomial_contrasts_are_orthonormal():
-    matrix = coding(list("abcdefghijkl"), Contrast("poly"), True).matrix
-    assert_allclose(matrix.T @ matrix, np.eye(11), atol=1e-12)
+    matrix = coding(list(map(str, range(95))), Contrast("poly"), True).matrix
+    assert_allclose(matrix.T @ matrix, np.eye(94), atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def poly(site: Site, x: Step, degree: Step | None = None, raw: Step | None = Non
 
 
 def _powers(x: Floats, degree: int) -> Floats:
-    return np.cumprod(np.broadcast_to(x, (degree, len(x))), axis=0).T
+    return np.cumprod(np.broadcast_to(x, (degree, len(x))), axis=0, dtype=np.float64).T
 
 
 def _orthonormal(x: Floats, origin: float, rows: float, alpha: tuple[float, ...], beta: tuple[float, ...]) -> Floats:

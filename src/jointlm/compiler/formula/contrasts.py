@@ -65,10 +65,16 @@ def _matrix(kind: str, levels: int, reference: int | None) -> NDArray[np.float64
         matrix = np.eye(levels)
     elif reference is not None or levels < 2:
         matrix = np.delete(np.eye(levels), reference or 0, axis=1)
+    elif kind == "poly":
+        # The eigenvectors of the polynomials' Jacobi matrix. Their recurrence would lose all digits by 95 levels.
+        k = np.arange(1, levels)
+        vectors = np.linalg.eigh(np.diag(k * np.sqrt((levels**2 - k**2) / (4 * k**2 - 1)), -1)).eigenvectors
+        matrix = (vectors[1:] * np.sign(vectors[0])).T
     else:
-        from formulaic.transforms import contrasts  # slow to import, and most models need only the two above
+        # Imported late, because that is slow and few models need it.
+        from formulaic.transforms import contrasts  # type: ignore[import-untyped, unused-ignore]
 
-        coder = {"sum": contrasts.SumContrasts, "helmert": contrasts.HelmertContrasts, "poly": contrasts.PolyContrasts}
+        coder = {"sum": contrasts.SumContrasts, "helmert": contrasts.HelmertContrasts}
         matrix = np.array(coder[kind]().get_coding_matrix(list(range(levels))), dtype=np.float64)
     matrix.flags.writeable = False
     return matrix

@@ -101,7 +101,8 @@ def _shape(result: Column) -> tuple[str, int]:
 def _alike(a: Column, b: Column) -> bool:
     if isinstance(a, Coded) or isinstance(b, Coded):
         labelled = [column if isinstance(column, Coded) else conform(column.ravel(), "", "text") for column in (a, b)]
-        return np.array_equal(*shared_codes(*(column for column in labelled if isinstance(column, Coded)))[0])
+        (ours, theirs), _ = shared_codes(*(column for column in labelled if isinstance(column, Coded)))
+        return np.array_equal(ours, theirs)
     size = np.abs(a[np.isfinite(a)]).max(initial=0)
     return a.shape == b.shape and np.allclose(a, b, rtol=1e-10, atol=1e-14 * size, equal_nan=True)
 

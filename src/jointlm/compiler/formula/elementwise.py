@@ -154,7 +154,8 @@ def _among_numbers(x: Floats, wanted: tuple[float, ...], or_missing: bool) -> Fl
 
 
 def _among_labels(x: Coded, wanted: frozenset[str | None]) -> Floats:
-    return np.array([level in wanted for level in (*x.levels, None)], dtype=np.float64)[x.codes]
+    table: Floats = np.array([level in wanted for level in (*x.levels, None)], dtype=np.float64)
+    return table[x.codes]
 
 
 def ifelse(site: Site, test: Step, yes: Step, no: Step) -> Step:

@@ -141,7 +141,7 @@ class Scope:
     @classmethod
     def restore(cls, state: Mapping[str, Any], env: Mapping[str, object]) -> Scope:
         """A vector that `env` lacks is looked for among the columns of the data."""
-        functions = {}
+        functions: dict[str, Callable[..., Any]] = {}
         for name in state["functions"]:
             if not callable(function := env.get(name)):
                 raise SpecError(f"this model calls {name}(), which cannot be saved. Pass it again in env.")

@@ -47,7 +47,8 @@ def missing(column: Column) -> NDArray[np.bool_]:
 
 def per_level(column: Coded, values: Iterable[float]) -> Floats:
     """One value for each level, spread over the rows."""
-    return np.array([*values, np.nan], dtype=np.float64)[column.codes]
+    table: Floats = np.array([*values, np.nan], dtype=np.float64)
+    return table[column.codes]
 
 
 def recoded(codes: Codes, positions: Iterable[int]) -> Codes:
@@ -129,7 +130,7 @@ class Matcher:
         if table is None:
             table = np.array([*map(self._position, column.levels), -1], dtype=np.intp)
             self._latest[:] = [(column.levels, table)]
-        codes = table[column.codes]
+        codes: Codes = table[column.codes]
         if self.variable is not None and (strangers := column.codes[codes == -2]).size:
             new = used_levels(Coded(strangers, column.levels, "text"))
             raise DataError(
@@ -140,7 +141,7 @@ class Matcher:
 
     def _of_numbers(self, values: Floats) -> Codes:
         index, positions = self._numbers
-        codes: Codes = positions[index.get_indexer(values)]
+        codes: Codes = positions[index.get_indexer(pd.Index(values, copy=False))]
         if (left := np.flatnonzero((codes < 0) & ~np.isnan(values))).size:  # R matches by the first 15 digits
             codes[left] = self._of_labels(numbers_as_text(values[left]))
         return codes
@@ -165,5 +166,5 @@ class Matcher:
     @cached_property
     def _numbers(self) -> tuple["pd.Index[Any]", Codes]:
         index = pd.Index(list(self._by_number), dtype=np.float64)
-        index.get_indexer(np.zeros(1))  # builds the hash table before threads can race to
+        index.get_indexer(pd.Index([0.5]))  # builds the hash table before threads can race to
         return index, np.array([*self._by_number.values(), -1], dtype=np.intp)
