@@ -154,8 +154,8 @@ def _among_numbers(x: Floats, wanted: tuple[float, ...], or_missing: bool) -> Fl
 
 
 def _among_labels(x: Coded, wanted: frozenset[str | None]) -> Floats:
-    table: Floats = np.array([level in wanted for level in (*x.levels, None)], dtype=np.float64)
-    return table[x.codes]
+    spread: Floats = np.array([level in wanted for level in (*x.levels, None)], dtype=np.float64)[x.codes]
+    return spread
 
 
 def ifelse(site: Site, test: Step, yes: Step, no: Step) -> Step:

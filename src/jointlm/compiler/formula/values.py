@@ -47,8 +47,8 @@ def missing(column: Column) -> NDArray[np.bool_]:
 
 def per_level(column: Coded, values: Iterable[float]) -> Floats:
     """One value for each level, spread over the rows."""
-    table: Floats = np.array([*values, np.nan], dtype=np.float64)
-    return table[column.codes]
+    spread: Floats = np.array([*values, np.nan], dtype=np.float64)[column.codes]
+    return spread
 
 
 def recoded(codes: Codes, positions: Iterable[int]) -> Codes:
