@@ -19,6 +19,10 @@ class FitStorage:
         """Write the fit as JSON, without its rows, for `jointlm.load`. An old file is replaced whole or not at all."""
         saved.save(self._result, _checked(path))
 
+    def __reduce__(self) -> tuple[type, tuple[Result]]:
+        """A pickle holds the result with its rows, and nothing that was cached from it."""
+        return type(self), (self._result,)
+
 
 def load(path: str | os.PathLike[str], *, env: Mapping[str, object] | None = None) -> "Fit":
     """A fit that `Fit.save` wrote. `env` gives again any functions of your own that its spec calls."""

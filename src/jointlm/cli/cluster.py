@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,11 @@ class _Text(DaskFrame):
         frame = reader(_part, list(starts), rows=rows, size=PART_BYTES, meta=empty, enforce_metadata=False)
         super().__init__(frame)
         self._header, self.names, self._reader = local._header, local.names, local._cells
+        self._rows = rows
+
+    def _first_rows(self, names: list[str]) -> list[Any]:
+        with closing(self._rows.tables(list(map(self._header.position, names)))) as tables:
+            return list(pa.concat_tables(islice(tables, 2)).columns)  # the first has only the types
 
 
 def _part(start: int | None, rows: Rows, size: int, columns: Sequence[str] | None = None) -> pd.DataFrame:

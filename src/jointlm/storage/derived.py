@@ -1,15 +1,28 @@
 """The part `derived` of a saved fit: what can be worked out only from the summaries, which are not saved."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointlm.errors import DataError, listing
-from jointlm.language import Expr, text
+from jointlm.compiler.formula import Numeric
+from jointlm.compiler.parameters import Parameters
+from jointlm.compiler.problem import Problem
+from jointlm.compiler.rows import Rows
+from jointlm.core.linalg import Array
+from jointlm.errors import DataError, JointlmError, listing
+from jointlm.language import Expr, Name, text
+from jointlm.results.questions.glance import glance
+from jointlm.results.questions.sensitivity import sensitivity
+from jointlm.results.result import Result
 from jointlm.storage.values import Document, Field
+
+_QUESTIONS = (sensitivity, glance)  # each leaves in `Result.memo` what it needs from the summaries
+_SENSITIVITY = ["outcome", "term", "estimate", "std_error", "estimate_without", "std_error_without", "error_cut"]
+_SENSITIVITY += ["zeros", "compared_with"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,61 @@ class StoredMeans:
                 expr.span,
             )
         return self.known[text(expr)]
+
+
+def write_means(result: Result) -> dict[str, float]:
+    """Those that were asked for, and those of the model's own numeric variables."""
+    if result.solution is None:
+        assert isinstance(result.inference.mean, StoredMeans)
+        return dict(result.inference.mean.known)
+    problem = result.solution.problem
+    return dict(sorted((_means_of_variables(problem) | problem.means).items()))
+
+
+def _means_of_variables(problem: Problem) -> dict[str, float]:
+    """As `Problem.mean` gives them, but all in one pass. Under `by` only columns, since each level froze its own."""
+    encoding, rule = problem.encoding, problem.rule
+    wanted = {
+        v: variable
+        for v, variable in enumerate(encoding.variables)
+        if variable.kind == Numeric() and (isinstance(variable.expr, Name) or not encoding.levels)
+    }
+    names = {name: at for at, name in enumerate(dict.fromkeys(text(variable.expr) for variable in wanted.values()))}
+    levels = np.array([response.level for response in encoding.responses])
+
+    def totals(rows: Rows) -> Array:
+        mask, found = rule(rows).mask, np.zeros((len(names), 2))
+        used = {level: mask is None or mask[levels == level].any(axis=0) for level in {*levels.tolist()}}
+        for v, variable in wanted.items():
+            known = used[variable.level] & ~np.isnan(rows[v])
+            found[names[text(variable.expr)]] += rows[v][known].sum(), known.sum()
+        return found
+
+    with np.errstate(all="ignore"):
+        means = np.divide(*problem.study.table.reduce(totals, np.add).T)
+    return {name: float(mean) for name, mean in zip(names, means, strict=True) if np.isfinite(mean)}
+
+
+def write_derived(result: Result) -> Document:
+    for question in _QUESTIONS if result.solution else ():
+        with suppress(JointlmError):  # what this fit refuses, a loaded one refuses too
+            question(result)
+    return {key: write_value(value) for key, value in sorted(result.memo.items()) if key != "fingerprint"}
+
+
+def read_derived(stored: Field, parameters: Parameters) -> dict[str, object]:
+    """Whoever asks for one of these trusts its form."""
+    memo = {key: read_value(value) for key, value in stored.members().items()}
+    if "r_squared" in memo:
+        stored["r_squared"]["numbers"].items(len(parameters.designs) + 1)
+    if "sensitivity" in memo:
+        table = memo["sensitivity"]
+        named = isinstance(table, pd.DataFrame) and [*table.index.names, *table.columns] == _SENSITIVITY
+        stored["sensitivity"].require(named, f"a table of {listing(_SENSITIVITY, 9)}")
+        rows = table.reset_index().itertuples(index=False)
+        typed = all([*map(type, row)] == [str, str, *[float] * 5, str, str] for row in rows)
+        stored["sensitivity"].require(typed, "a table of names and numbers")
+    return memo
 
 
 def write_value(value: object) -> Any:
@@ -45,7 +113,7 @@ def write_value(value: object) -> Any:
 
 def read_value(stored: Field) -> Any:
     if isinstance(stored.value, str | int | None):
-        return stored.value
+        return stored.text() if isinstance(stored.value, str) else stored.value
     stored.require(len(members := stored.members()) == 1, "an object with one key")
     ((kind, content),) = members.items()
     if kind == "number":

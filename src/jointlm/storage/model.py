@@ -17,6 +17,15 @@ from jointlm.core.system import Affine
 from jointlm.language import Call, Name, Spec, text, walk
 from jointlm.storage.values import Document, Field, packed, sparse
 
+# The compiler names a frozen fact after the class that finds it. The format's names must outlive those classes.
+_FACTS = {
+    "_Levels": "levels",
+    "_Moments": "moments",
+    "Quantiles": "quantiles",
+    "_Recurrence": "recurrence",
+    "_Custom": "function",
+}
+
 
 def write_model(parameters: Parameters) -> Document:
     encoding = parameters.encoding
@@ -36,7 +45,7 @@ def read_model(model: Field, spec: Spec, env: Mapping[str, object]) -> tuple[Par
     model["by_levels"].require(bool(levels) == bool(spec.by), "given just when the spec has by(…)")
     expanded, dot = expand_outcomes(spec, model["dot"].texts())
     outcomes = model["outcomes"].items(len(expanded) * (len(levels) or 1))
-    scopes = [Variables.restore(state.value, env) for state in model["variables"].items(len(levels) or 1)]
+    scopes = [_restored(state, env) for state in model["variables"].items(len(levels) or 1)]
     needed = {expr for equation in expanded for expr in equation.expressions()}
     model["variables"].require(all(needed <= scope.kinds.keys() for scope in scopes), "those of the spec")
     encoding = encode(spec, expanded, dot, scopes, levels)
@@ -54,16 +63,26 @@ def _frozen(encoding: Encoding, scope: Variables) -> Document:
     expressions = list(dict.fromkeys(variable.expr for variable in encoding.variables))
     nodes, state = [node for expr in expressions for node in walk(expr)], scope.state()
     names = {state["unit"], *(node.text for node in nodes if isinstance(node, Name))}
-    names |= {node.function.text for node in nodes if isinstance(node, Call)}
+    names |= {name for node in nodes if isinstance(node, Call) for name in (node.function.text, text(node))}
     endings = tuple({f" {text(node)}" for node in nodes})
     return {
         "expressions": list(map(text, expressions)),
         "keys": [],
         "unit": state["unit"],
-        "facts": {question: answer for question, answer in state["facts"].items() if question.endswith(endings)},
+        "facts": _renamed({asked: fact for asked, fact in state["facts"].items() if asked.endswith(endings)}, _FACTS),
         **{part: {k: v for k, v in state[part].items() if k in names} for part in ("columns", "constants")},
         **{part: [name for name in state[part] if name in names] for part in ("labels", "vectors", "functions")},
     }
+
+
+def _restored(stored: Field, env: Mapping[str, object]) -> Variables:
+    facts = {asked: fact.value for asked, fact in stored["facts"].members().items()}
+    return Variables.restore(stored.value | {"facts": _renamed(facts, {v: k for k, v in _FACTS.items()})}, env)
+
+
+def _renamed(facts: Document, kinds: Mapping[str, str]) -> Document:
+    parts = ((asked.partition("("), fact) for asked, fact in facts.items())
+    return {f"{kinds.get(kind, kind)}({rest}": fact for (kind, _, rest), fact in parts}
 
 
 def _absent_levels(design: Design) -> dict[str, list[str]]:

@@ -17,7 +17,7 @@ from jointlm.results.goodness import Goodness
 from jointlm.results.inference import Inference
 from jointlm.results.result import Result
 from jointlm.storage import model, uncertainty
-from jointlm.storage.derived import StoredMeans, read_value, write_value
+from jointlm.storage.derived import StoredMeans, read_derived, write_derived, write_means
 from jointlm.storage.record import CHECKS, OPTIONS, provenance, remarks
 from jointlm.storage.values import Damaged, Document, Field, dumps, plain
 from jointlm.storage.writing import replace_file
@@ -66,6 +66,7 @@ def write(result: Result) -> Document:
         **provenance(result),
         **remarks(result),
         "iterations": result.iterations,
+        "standard_errors": result.errors,
         "goodness": {
             "llf": goodness.llf,
             "free_coefficients": goodness.free_coefficients,
@@ -80,10 +81,10 @@ def write(result: Result) -> Document:
         "sigma_errors": uncertainty.write_sigma_errors(inference.sigma_errors),
         "indefinite": inference.indefinite,
         "residual_df": inference.nu,
-        "reference": uncertainty.write_reference(inference.reference),
+        "reference": uncertainty.write_reference(inference.reference.stored()),
         "constants": {name: float(value) for name, value in inference.env.items() if isinstance(value, Real)},
-        "means": dict(sorted(_means(result).items())),
-        "derived": {key: write_value(value) for key, value in sorted(result.memo.items()) if key != "fingerprint"},
+        "means": write_means(result),
+        "derived": write_derived(result),
     }
 
 
@@ -105,7 +106,8 @@ def read(stored: Field, env: Mapping[str, object]) -> Result:
         env={**env, **_numbers(stored["constants"])},
         indefinite=tuple(block.indices(q) for block in stored["indefinite"].items()),
     )
-    data, derived = stored["data"], {key: read_value(value) for key, value in stored["derived"].members().items()}
+    stored["residual_df"].require(coefficients.kenward_roger or (inference.nu > 0).all(), "positive")
+    data, derived = stored["data"], read_derived(stored["derived"], parameters)
     return Result(
         options=_options(stored["options"]),
         inference=inference,
@@ -118,16 +120,10 @@ def read(stored: Field, env: Mapping[str, object]) -> Result:
         iterations=stored["iterations"].whole(),
         warnings=stored["warnings"].texts(),
         notes=stored["notes"].texts(),
+        errors=stored["standard_errors"].text(),
         solution=None,
         memo=derived | {"fingerprint": data["fingerprint"].text()},
     )
-
-
-def _means(result: Result) -> Mapping[str, float]:
-    if result.solution is None:
-        assert isinstance(result.inference.mean, StoredMeans)
-        return result.inference.mean.known
-    return result.solution.problem.means
 
 
 def _options(stored: Field) -> Options:

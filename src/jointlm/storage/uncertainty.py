@@ -10,16 +10,19 @@ from jointlm.core.linalg import Array
 from jointlm.core.maximum import Information
 from jointlm.core.moments import Wishart
 from jointlm.core.patterns import Patterns
+from jointlm.core.sandwich import NoSigmaErrors, RobustCoefficients
 from jointlm.core.slopes import Explicit, Forms, Grams
 from jointlm.core.structure import Structure
 from jointlm.results.references import KenwardRogerF, Reference, Student
 from jointlm.results.result import Result
+from jointlm.results.robust.freedom import CoefficientDf, QuarticDf
 from jointlm.storage.values import Document, Field, packed, sparse
 
 
 def write_coefficients(result: Result) -> Document:
     coefficients = result.inference.coefficients
     adjustment, effects = coefficients.kenward_roger, coefficients.effects
+    robust = coefficients if isinstance(coefficients, RobustCoefficients) else None
     return {
         "estimates": coefficients.beta,
         "aliased": np.flatnonzero(coefficients.aliased),
@@ -27,6 +30,7 @@ def write_coefficients(result: Result) -> Document:
         "lift": packed(coefficients.lift),
         "covariance": packed(coefficients.cov, symmetric=True),
         "kenward_roger": adjustment and {"Phi": packed(adjustment.Phi, symmetric=True)} | _write_slopes(result),
+        "robust": robust and {"root": packed(robust.root), "blind": packed(robust.blind)},
         "absorbed": effects
         and {
             "weights": sparse(effects.weights),
@@ -43,7 +47,7 @@ def read_coefficients(stored: Field, count: int, structure: Structure, errors: S
     lift = stored["lift"].array(count, None)
     cov, adjustment = stored["covariance"].array(lift.shape[1], lift.shape[1], symmetric=True), None
     if part := stored["kenward_roger"]:
-        part.require(isinstance(errors, Information), "null without an information matrix")
+        part.require(isinstance(errors, Information) and not stored["robust"], "null in such a fit")
         assert isinstance(errors, Information)
         size = part["Phi"]["shape"].items(2)[0].whole(0, len(cov) + 1)
         part.require(stored["absorbed"] or size == len(cov), "as large as the covariance")
@@ -52,7 +56,12 @@ def read_coefficients(stored: Field, count: int, structure: Structure, errors: S
         adjustment = KenwardRoger(Phi, Lambda, w, _read_slopes(part, structure, Phi), structure, errors.L)
     effects = _read_effects(stored["absorbed"], lift.shape, adjustment) if stored["absorbed"] else None
     beta, aliased = stored["estimates"].numbers(count), stored["aliased"].mask(count)
-    return Coefficients(beta, aliased, stored["null_space"].array(count, None), lift, cov, adjustment, effects)
+    null = stored["null_space"].array(count, None)
+    if not stored["robust"]:
+        return Coefficients(beta, aliased, null, lift, cov, adjustment, effects)
+    root = stored["robust"]["root"].array(len(cov), None)
+    blind = stored["robust"]["blind"].array(None, root.shape[1])
+    return RobustCoefficients(beta, aliased, null, lift, cov, None, effects, root=root, blind=blind)
 
 
 def _write_slopes(result: Result) -> Document:
@@ -92,6 +101,8 @@ def write_sigma_errors(errors: SigmaErrors) -> Document:
     if isinstance(errors, Information):
         moves = None if errors.moves is None else packed(errors.moves)
         return {"kind": "information", "L": packed(errors.L), "root": packed(errors.w_root), "moves": moves}
+    if isinstance(errors, NoSigmaErrors):
+        return {"kind": "none"}
     assert isinstance(errors, Wishart)
     return {
         "kind": "wishart",
@@ -104,10 +115,13 @@ def write_sigma_errors(errors: SigmaErrors) -> Document:
 
 def read_sigma_errors(stored: Field, structure: Structure, bases: int) -> SigmaErrors:
     q, m = len(structure.origin), structure.size
-    if stored["kind"].text(("information", "wishart")) == "information":
-        moves = stored["moves"].array(None, m) if stored["moves"] else None
+    if (kind := stored["kind"].text(("information", "wishart", "none"))) == "none":
+        return NoSigmaErrors(structure.live)
+    if kind == "information":
+        root = stored["root"].array(m, None)
+        moves = stored["moves"].array(None, root.shape[1]) if stored["moves"] else None
         stored["moves"].require(moves is None or len(moves) <= bases, "no larger than the covariance")
-        return Information(structure, stored["L"].array(q, q), stored["root"].array(m, m), moves)
+        return Information(structure, stored["L"].array(q, q), root, moves)
     observed = stored["observed"].array(None, q) != 0
     patterns = Patterns(observed, stored["counts"].array(len(observed)), (0,) * len(observed))
     return Wishart(patterns, stored["Sigma"].array(q, q), stored["weights"].array(q, q))
@@ -116,12 +130,24 @@ def read_sigma_errors(stored: Field, structure: Structure, bases: int) -> SigmaE
 def write_reference(reference: Reference) -> Document:
     if isinstance(reference, KenwardRogerF):
         return {"kind": "kenward_roger"}
+    if isinstance(reference, QuarticDf):
+        return {"kind": "cr2", "moments": packed(reference.T)}
+    if isinstance(reference, CoefficientDf):
+        return {"kind": "cr2_coefficients", "df": reference.values}
     assert isinstance(reference, Student)
     return {"kind": "student", "df": reference.fixed}
 
 
 def read_reference(stored: Field, coefficients: Coefficients) -> Reference:
-    if stored["kind"].text(("kenward_roger", "student")) == "student":
+    if (kind := stored["kind"].text(("student", "kenward_roger", "cr2", "cr2_coefficients"))) == "student":
+        stored["df"].require(not stored["df"] or stored["df"].number() > 0, "positive")
         return Student(stored["df"].number() if stored["df"] else None)
-    stored.require(coefficients.kenward_roger, "of another kind, without Kenward and Roger's terms")
-    return KenwardRogerF(coefficients)
+    if kind == "kenward_roger":
+        stored.require(coefficients.kenward_roger, "of a kind that suits the coefficients")
+        return KenwardRogerF(coefficients)
+    stored.require(isinstance(coefficients, RobustCoefficients), "of a kind that suits the coefficients")
+    assert isinstance(coefficients, RobustCoefficients)
+    if kind == "cr2":
+        return QuarticDf(coefficients, stored["moments"].array(*[coefficients.root.shape[1]] * 4))
+    blank = CoefficientDf(coefficients, np.zeros(0))
+    return CoefficientDf(coefficients, stored["df"].numbers(len(blank._directions), finite=False))

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ T = TypeVar("T")
 Document = dict[str, Any]
 
 _NOT_FINITE = {None: math.nan, "Inf": math.inf, "-Inf": -math.inf}  # as R's jsonlite reads them
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell one, and no output can hold it
 _MOST_NUMBERS = 250_000_000  # in one array; the core makes none so large
 
 
@@ -82,7 +84,8 @@ class Field:
 
     def text(self, choices: Sequence[str] | None = None) -> str:
         self.require(choices is None or self.value in choices, f"one of {', '.join(choices or ())}")
-        return self._typed(str, "text")
+        self.require(not _SURROGATE.search(self._typed(str, "text")), "valid Unicode")
+        return str(self.value)
 
     def texts(self) -> tuple[str, ...]:
         return tuple(item.text() for item in self.items())

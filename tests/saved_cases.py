@@ -1,0 +1,84 @@
+"""Fits that between them use every part of the saved format, and all that a loaded fit must answer alike."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import jointlm
+
+
+def rows(n=160):
+    """From arithmetic and not a generator, whose stream a later NumPy may change."""
+    noise = np.sin(np.arange(1.0, 9 * n + 1) ** 1.5 * 12.9898).reshape(9, n).round(6)
+    x, z, v, u, e1, e2, e3, gaps, w = noise
+    at = np.arange(n)
+    data = pd.DataFrame({"x": x, "z": z, "v": v, "w": w + 2, "p": z + v + e1 / 2, "year": at // 4})
+    data = data.assign(g=np.array([*"abc"])[at % 3], site=[f"s{i}" for i in at % 41], firm=np.array([*"ABCD"])[at % 4])
+    data = data.assign(y1=1 + x + e1 + u, y2=2 - z + e2 + u, y3=x + e3 - u, clinic=[f"clinic{i}" for i in at % 20])
+    data = data.assign(part=data.y2.where(gaps > -0.6), no_c=data.y2.where(data.g != "c"), s1=0.3 + (x + e1) / 20)
+    return data.assign(s2=0.3 + (z + e2) / 20, s3=lambda d: 1 - d.s1 - d.s2)
+
+
+def cube(x):
+    return x**3
+
+
+ENV = {"k": 2.5, "knots": [-0.3, 0.4], "cube": cube}
+BASES = "poly(z, 2) + scale(v) + bs(p, df = 4) + ns(w, knots = k) + cut(p, 3) + C(g, contr.sum) + I(year > mean(year))"
+CASES = {
+    "reml": ("y1 ~ x + g; y2 ~ x + z; ratio := y1[x] / y2[z] * mean(v); both := test(*[x] = 0)", {}),
+    "incomplete": ("y1 ~ x + g; part ~ x; no_c ~ x + z + g; cov(y1, part); cov(y1, no_c)", {}),
+    "ml": ("y1 ~ x; part ~ x + z; weights(w); subset(year > 1)", {"method": "ml"}),
+    "ols": ("y1 ~ x + z + I(2 * z) + offset(v); part ~ x + z", {"method": "ols"}),
+    "restricted": ("cbind(y1, y2, y3) ~ x + z; y1[x] + 2 * y2[z] = k; same(var(*)); same(cov(*))", {}),
+    "given": ("y1 ~ x; y2 ~ x + z; var(y1) = 1; var(y2) = 2; cov(y1, y2) = 0.5", {}),
+    "3sls": ("y1 ~ x + p; y2 ~ x + z; instruments(x + z + v)", {}),
+    "absorbed": ("y1 ~ x + site; y2 ~ x + z", {}),
+    "absorbed_sur": ("y1 ~ x + site; y2 ~ x + z + site", {"method": "sur"}),
+    "by": ("y1 ~ x + lag(z) + scale(v); by(firm, unit = year)", {}),
+    "shares": ("cbind(s1, s2, s3) ~ x + z; s1 + s2 + s3 = 1; s1[z] = s2[x]", {}),
+    "frozen": (f"y1 ~ x + cube(z) + ns(v, knots = knots) + I(w < Inf & w > median(w)); y2 ~ x + {BASES}", {}),
+    "one": ("y1 ~ x + factor(year %% 3):z + relevel(g, 'b')", {}),
+    "cr1": ("y1 ~ x + g; part ~ x + z; cluster(factor(clinic))", {"vcov": "cr1"}),
+    "cr2": ("y1 ~ x + g; part ~ x + z; cluster(clinic)", {}),
+    "cr2_units": ("y1 ~ x + g; y2 ~ x + z", {"vcov": "cr2", "method": "ols"}),
+    "cr2_wide": ("y1 ~ x + g + clinic; y2 ~ x + z + v", {"vcov": "cr2", "method": "sur"}),
+    "hac": ("y1 ~ x; y2 ~ x + z", {"vcov": "hac", "lags": 2, "method": "sur"}),
+    "bootstrap": ("y1 ~ x; y2 ~ x + z", {"vcov": "bootstrap", "draws": 30, "method": "ols"}),
+}
+
+
+def fitted(case, data=None):
+    spec, options = CASES[case]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jointlm.ModelWarning)
+        return jointlm.fit(spec, rows() if data is None else data, env=ENV, **options)
+
+
+def answers(fit, new):
+    """Each as an array of numbers, or the message of its refusal."""
+    first, last = (f"`{name}`" for name in (fit.outcomes[0], fit.outcomes[-1]))
+
+    def test(hypothesis):
+        found = fit.test(hypothesis)
+        return [found.statistic, found.df_num, found.df_denom, found.pvalue]
+
+    questions = {
+        "tidy": lambda: fit.tidy().iloc[:, 2:],
+        "sigma": lambda: fit.sigma,
+        "glance": lambda: [fit.llf, fit.aic, fit.bic, fit.nobs, *fit.rsquared],
+        "test": lambda: test("*[x] = 0"),
+        "contrast": lambda: fit.estimate(f"{first}[Intercept] - k * {last}[x]"),
+        "with_sigma": lambda: fit.estimate(f"{last}[x] / sqrt(var({last})) + cov({first}, {last})"),
+        "predict": lambda: fit.predict(new),
+    }
+    found = {}
+    for name, question in questions.items():
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", jointlm.ModelWarning)
+                found[name] = np.asarray(question(), float)
+        except jointlm.JointlmError as error:
+            found[name] = error.cause
+    return found
