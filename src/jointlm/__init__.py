@@ -7,7 +7,7 @@ from jointlm.errors import DataError, FitError, JointlmError, ModelWarning, Spec
 from jointlm.version import __version__
 
 if TYPE_CHECKING:
-    from jointlm.api import Fit, Model, compile, fit
+    from jointlm.api import Fit, Model, compare, compile, fit
     from jointlm.api.display import table
     from jointlm.api.storage import load
     from jointlm.data import open_file as read
@@ -19,6 +19,7 @@ _HOMES = {
     "Fit": "api",
     "Model": "api",
     "Spec": "language",
+    "compare": "api",
     "compile": "api",
     "fit": "api",
     "load": "api.storage",
@@ -38,6 +39,7 @@ __all__ = [
     "Spec",
     "SpecError",
     "__version__",
+    "compare",
     "compile",
     "fit",
     "load",

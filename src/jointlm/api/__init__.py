@@ -2,5 +2,6 @@
 
 from jointlm.api.fitted_model import Fit
 from jointlm.api.model import Model, compile, fit
+from jointlm.api.questions import compare
 
-__all__ = ["Fit", "Model", "compile", "fit"]
+__all__ = ["Fit", "Model", "compare", "compile", "fit"]

@@ -1,37 +1,24 @@
 """A fitted model."""
 
-import sys
-import warnings
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from jointlm.api.display import FitDisplay
+from jointlm.api.questions import FitQuestions
 from jointlm.api.storage import FitStorage
+from jointlm.api.warning import warn as warn
 from jointlm.compiler.options import Options
-from jointlm.compiler.restrictions import matrix_forms
 from jointlm.core.linalg import Array
-from jointlm.data import open_source, single_blas_thread
-from jointlm.errors import ModelWarning, SpecError, listing
+from jointlm.data import single_blas_thread
 from jointlm.language import Spec
 from jointlm.results import estimates, fitted, matrices
-from jointlm.results.hypotheses import Test, wald_test
+from jointlm.results.questions.glance import glance
 from jointlm.results.result import Result
 
 
-def warn(message: str) -> None:
-    """A `ModelWarning` that points at the caller's own line."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jointlm."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ModelWarning, stacklevel=level)
-
-
-class Fit(FitDisplay, FitStorage):
+class Fit(FitQuestions, FitDisplay, FitStorage):
     """What `jointlm.fit` returns. Coefficients are indexed by (outcome, term), tied and fixed ones included."""
 
     def __init__(self, result: Result) -> None:
@@ -97,8 +84,10 @@ class Fit(FitDisplay, FitStorage):
     def pvalues(self) -> "pd.Series[float]":
         return self._series(self._estimates.p_value, "p_value")
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        return self._estimates.frame(self._index, alpha)[["conf_low", "conf_high"]]
+    def conf_int(self, alpha: float = 0.05, *, adjust: str | None = None) -> pd.DataFrame:
+        """`adjust` is "holm" or "max-t", for intervals that hold for all coefficients at once."""
+        with single_blas_thread():
+            return self._estimates.frame(self._index, alpha, adjust=adjust)[["conf_low", "conf_high"]]
 
     def cov_params(self) -> pd.DataFrame:
         coefficients = self._inference.coefficients
@@ -117,9 +106,10 @@ class Fit(FitDisplay, FitStorage):
         """The estimate of Σ. Under "sur" and "3sls" it is the matrix that weighted the last step."""
         return pd.DataFrame(self._inference.Sigma, list(self.outcomes), list(self.outcomes), copy=True)
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each coefficient."""
-        return self._estimates.frame(self._index, alpha).reset_index()
+    def tidy(self, alpha: float = 0.05, *, adjust: str | None = None) -> pd.DataFrame:
+        """A row for each coefficient. `adjust` is "holm" or "max-t", over all of them."""
+        with single_blas_thread():
+            return self._estimates.frame(self._index, alpha, adjust=adjust).reset_index()
 
     # The fit as a whole.
 
@@ -142,9 +132,7 @@ class Fit(FitDisplay, FitStorage):
 
     def glance(self) -> pd.DataFrame:
         """One row for the whole fit."""
-        row = {"method": self.method, "vcov": self.options.vcov, "nobs": self.nobs, "outcomes": len(self.outcomes)}
-        row |= {"llf": self.llf, "aic": self.aic, "bic": self.bic}
-        return pd.DataFrame([row | {f"r_squared_{name}": value for name, value in self.rsquared.items()}])
+        return glance(self._result)
 
     # Rows. Under `by`, the index is the units.
 
@@ -160,41 +148,3 @@ class Fit(FitDisplay, FitStorage):
     def augment(self) -> pd.DataFrame:
         """The data, with fitted values and residuals."""
         return fitted.augmented(self._result)
-
-    def predict(self, new: Any = None) -> pd.DataFrame:
-        """Each outcome's mean, on its own scale, for new rows or for those of the fit."""
-        return fitted.predictions(self._result, None if new is None else open_source(new))
-
-    # Questions.
-
-    def test(self, hypothesis: str | Sequence[str] | ArrayLike, c: ArrayLike | None = None) -> Test:
-        """Test equations such as "y1[age] = y2[age]", joined by commas; or L @ params = c, given a matrix L."""
-        inference = self._inference
-        with single_blas_thread():
-            if _is_text(hypothesis):
-                if c is not None:
-                    raise SpecError("c goes with a matrix. In an equation, write the value on its right side.")
-                quantities = inference.quantities(hypothesis, equations=True)  # type: ignore[arg-type]
-                return wald_test(
-                    inference, inference.of_forms([q.form for q in quantities]), [q.label for q in quantities]
-                )
-            L, right = matrix_forms(inference.parameters, hypothesis, 0 if c is None else c)
-            return wald_test(inference, inference.of_matrix(L, right), [f"row {i + 1} of L" for i in range(len(L))])
-
-    def estimate(self, expression: str | Sequence[str], alpha: float = 0.05) -> pd.DataFrame:
-        """Estimate expressions such as "y1[age] - y2[age]" or "cor(y1, y2)"; nonlinear ones by the delta method."""
-        with single_blas_thread():
-            quantities = self._inference.quantities(expression)
-            found = estimates.of_quantities(self._inference, quantities)
-        labels = pd.Index([quantity.label for quantity in quantities], name="quantity")
-        if np.isnan(found.value).any():
-            warn(
-                f"{listing(labels[np.isnan(found.value)])} is not estimable, or has no finite value, and shows as NaN."
-            )
-        return found.frame(labels, alpha)
-
-
-def _is_text(hypothesis: object) -> bool:
-    return isinstance(hypothesis, str) or (
-        isinstance(hypothesis, list | tuple) and any(isinstance(h, str) for h in hypothesis)
-    )

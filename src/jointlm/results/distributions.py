@@ -1,5 +1,7 @@
 """Tail areas and quantiles. With infinite degrees of freedom, t is normal and F is χ² over its df."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -37,6 +39,17 @@ def holm(p: Array) -> Array:
     adjusted = np.full(len(p), np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
     return adjusted
+
+
+def directed(statistic: Array, alternative: str) -> Array:
+    """A t statistic turned so that large values speak for the alternative."""
+    check_choice("alternative", alternative, ("two-sided", "greater", "less"))
+    return np.abs(statistic) if alternative == "two-sided" else statistic if alternative == "greater" else -statistic
+
+
+def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise SpecError(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}.")
 
 
 def check_alpha(alpha: float) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointlm.core.likelihood import gaussian_deviance
-from jointlm.core.linalg import Array, lengths, solve
+from jointlm.core.linalg import Array, independent, invert, lengths, solve
+from jointlm.core.moments import divisors
 from jointlm.results.solution import Solution
 
 
@@ -27,6 +28,36 @@ def goodness(solution: Solution) -> Goodness:
     free = solution.estimate.system.rank + (int(absorbed.has.sum()) * len(absorbed.weights) if absorbed else 0)
     residual = lengths(E @ solution.restricted.embed.T) ** 2
     return Goodness(_llf(solution, E), free, solution.restricted.structure.size, residual, _total_squares(solution))
+
+
+def adjusted_r_squared(solution: Solution, r_squared: Array) -> Array:
+    """Each outcome is charged for the coefficients that the restrictions leave free in it."""
+    system, encoding = solution.estimate.system, solution.problem.encoding
+    n = np.array([count.used for count in solution.problem.row_counts()])
+    df = np.zeros(len(n))
+    df[encoding.kept] = system.residual_df
+    for j in (group.outcomes[-1] for group in encoding.shares):
+        columns = system.bases.X * solution.restricted.embed[j, system.bases.owner]
+        if system.N is not None:
+            df[j] = n[j] - independent(columns @ system.N, lengths(system.N))[2].sum()
+    centred = np.array([response.right.intercept for response in encoding.responses])
+    return 1 - (1 - r_squared) * (n - centred) / np.where(df > 0, df, np.nan)  # type: ignore[no-any-return]
+
+
+def mcelroy_r_squared(solution: Solution) -> float:
+    """1 − tr(Σ̂⁻¹E'E) / tr(Σ̂⁻¹Y'Y) for centred Y, on complete rows. As in systemfit, moments are the final ones."""
+    estimate, problem, options = solution.estimate, solution.problem, solution.options
+    if not estimate.system.patterns.balanced or solution.singular:
+        return np.nan
+    E, whole = residual_rows(solution), solution.stacked.whole
+    Y, constant = whole[:, [problem.study.raw.outcomes[j] for j in problem.encoding.kept]], whole[:, 0]
+    Y = Y - np.outer(constant, constant @ Y / (constant @ constant))
+    try:
+        by = divisors(estimate.system, options.divisor)
+        W = invert(estimate.Sigma if options.likelihood else E.T @ E / np.where(by > 0, by, np.nan))[0]
+    except np.linalg.LinAlgError:
+        return np.nan
+    return float(1 - np.vdot(E @ W, E) / np.vdot(Y @ W, Y))
 
 
 def residual_rows(solution: Solution) -> Array:

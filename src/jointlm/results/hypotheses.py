@@ -1,14 +1,14 @@
 """The Wald test of several equations at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from jointlm.core.linalg import Array, Index, cholesky, independent, invert_triangle, lengths, qr
 from jointlm.errors import FitError, SpecError, listing
-from jointlm.results.distributions import f_tail
+from jointlm.results.distributions import directed, f_tail, t_tail
 from jointlm.results.inference import Inference, Linear
 
 MOST_EQUATIONS = 2_000
@@ -25,8 +25,16 @@ class Test:
     df_denom: float
     pvalue: float
     wald: float
+    alternative: str = "two-sided"
+    t: float | None = None  # of a one-sided test: the root of F, with the sign of left minus right
 
     __test__ = False  # not one of pytest's
+
+    def __repr__(self) -> str:
+        title, df = f"Test of {listing(self.hypothesis, 4)}", f"{round(self.df_denom, 1):.10g}"
+        if self.t is None:
+            return f"{title}\nF({self.df_num}, {df}) = {self.statistic:.4g}, p = {self.pvalue:.3g}"
+        return f"{title}, against a left side that is {self.alternative}\nt({df}) = {self.t:.4g}, p = {self.pvalue:.3g}"
 
 
 def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Test:
@@ -39,6 +47,8 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
         mix = invert_triangle(qr((contrast.A * np.sqrt(np.abs(inference.coefficients.cov.diagonal()))).T)[1]).T
         contrast, gap = contrast.mixed(mix), mix @ gap
     V = inference.covariance(reduced, contrast)
+    if np.isnan(V).any():
+        raise FitError(f"{listing(labels, 3)} cannot be tested: this vcov gives it no error, as the summary explains.")
     try:
         root = cholesky(V)
         if (root.diagonal() ** 2 < 1e-12 * V.diagonal()).any():
@@ -57,6 +67,22 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
     if not df > 0:
         raise FitError(f"too few rows or clusters to test {m} equations at once: no degrees of freedom are left.")
     return Test(tuple(labels), scale * wald / m, m, df, f_tail(scale * wald / m, m, df), wald)
+
+
+def directed_test(inference: Inference, linear: Linear, labels: Sequence[str], alternative: str) -> Test:
+    """The Wald test, or for one equation a one-sided one, whose right side is then the margin."""
+    signs = directed(np.sign(linear.value), alternative)
+    if alternative == "two-sided":
+        return wald_test(inference, linear, labels)
+    if len(linear) != 1:
+        raise SpecError(
+            f"a one-sided test takes one equation, and this hypothesis has {len(linear)}. To test each of them, "
+            f'use estimate(…, alternative="{alternative}", adjust="holm").'
+        )
+    test = wald_test(inference, linear, labels)
+    size = np.sqrt(test.statistic)
+    p = float(t_tail(signs * size, np.array([test.df_denom]))[0])
+    return replace(test, pvalue=p, alternative=alternative, t=float(np.sign(linear.value[0]) * size))
 
 
 def _check(inference: Inference, linear: Linear, labels: Sequence[str]) -> None:

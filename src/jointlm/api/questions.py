@@ -1,0 +1,154 @@
+"""The questions that a fit answers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jointlm.api.warning import warn
+from jointlm.compiler.restrictions import matrix_forms
+from jointlm.data import open_source, single_blas_thread
+from jointlm.errors import SpecError, listing
+from jointlm.results import estimates
+from jointlm.results.hypotheses import Test, directed_test
+from jointlm.results.questions import anova, comparison, diagnostics, means, predictions, sensitivity, sigma
+from jointlm.results.questions.diagnostics import Diagnostics
+from jointlm.results.result import Result
+
+
+class FitQuestions:
+    _result: Result
+
+    def test(
+        self, hypothesis: str | Sequence[str] | ArrayLike, c: ArrayLike | None = None, *, alternative: str = "two-sided"
+    ) -> Test:
+        """Test equations such as "y1[age] = y2[age]", joined by commas; or L @ params = c, given a matrix L.
+
+        alternative: for one equation, that its left side is "greater" or "less" than its right side.
+        """
+        inference = self._result.inference
+        with single_blas_thread():
+            if _is_text(hypothesis):
+                if c is not None:
+                    raise SpecError("c goes with a matrix. In an equation, write the value on its right side.")
+                quantities = inference.quantities(hypothesis, equations=True)  # type: ignore[arg-type]
+                linear, labels = inference.of_forms([q.form for q in quantities]), [q.label for q in quantities]
+            else:
+                L, right = matrix_forms(inference.parameters, hypothesis, 0 if c is None else c)
+                linear, labels = inference.of_matrix(L, right), [f"row {i + 1} of L" for i in range(len(L))]
+            return directed_test(inference, linear, labels, alternative)
+
+    def estimate(
+        self,
+        expression: str | Sequence[str],
+        alpha: float = 0.05,
+        *,
+        alternative: str = "two-sided",
+        adjust: str | None = None,
+    ) -> pd.DataFrame:
+        """Estimate expressions such as "y1[age] - y2[age]" or "cor(y1, y2)"; nonlinear ones by the delta method.
+
+        alternative: "greater" or "less" for one-sided tests and bounds. An equation is its left side less its right.
+        adjust: "holm" or "max-t", for p values and intervals that hold for all the rows at once.
+        """
+        with single_blas_thread():
+            quantities = self._result.inference.quantities(expression)
+            labels = pd.Index([quantity.label for quantity in quantities], name="quantity")
+            table = estimates.of_quantities(self._result.inference, quantities).frame(
+                labels, alpha, alternative, adjust
+            )
+        if len(unknown := labels[table["estimate"].isna()]):
+            warn(f"{listing(unknown)} is not estimable, or has no finite value, and shows as NaN.")
+        return table
+
+    def sigma_table(
+        self,
+        alpha: float = 0.05,
+        *,
+        kinds: str | Sequence[str] = sigma.KINDS,
+        pairs: Sequence[tuple[str, str]] | None = None,
+    ) -> pd.DataFrame:
+        """Each "variance", "covariance" and "correlation" of the errors, or some `kinds` and `pairs`, with intervals."""
+        return sigma.sigma_table(self._result, alpha, kinds, pairs)
+
+    def anova(self) -> pd.DataFrame:
+        """Type II tests of each term, per outcome and jointly; with identical right sides, the multivariate ones too."""
+        with single_blas_thread():
+            return anova.anova(self._result)
+
+    def means(
+        self,
+        factors: str | Sequence[str] = (),
+        *,
+        by: str | Sequence[str] = (),
+        at: Mapping[str, Any] | None = None,
+        weights: str = "equal",
+        contrast: str | None = None,
+        control: object = None,
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+        adjust: str | None = None,
+    ) -> pd.DataFrame:
+        """Adjusted means at each level of the `factors`, which are columns of the data, for the outcomes that have any.
+
+        Covariates stand at their means, or `at` given values. Other factors are averaged over, with "equal" or
+        "observed" `weights`. `contrast` gives differences instead, within each level of `by`: "pairwise", or "control"
+        against the first level or the one that `control` names. `alternative` and `adjust` are as in `estimate`.
+        """
+        with single_blas_thread():
+            found = means.adjusted_means(self._result, factors, by, at, weights, contrast, control)
+            table = estimates.of_map(self._result.inference, found.linear).frame(None, alpha, alternative, adjust)
+        if unknown := int(table["estimate"].isna().sum()):
+            warn(
+                f"{unknown:,} of the {len(table):,} rows are not estimable, as where a cell is empty, and show as NaN."
+            )
+        return pd.concat([found.labels, table, found.remarks], axis=1)
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        interval: str | None = None,
+        alpha: float = 0.05,
+        conditional: bool = False,
+        weights: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """Each outcome's mean, on its own scale, for new rows or for those of the fit.
+
+        interval: "confidence" for the mean, or "prediction" for a new value, whose variance is over its `weights`.
+        conditional: predict a row's missing outcomes from its observed ones too, which are returned as they are.
+        """
+        source = None if new is None else open_source(new)
+        with single_blas_thread():
+            table = predictions.predictions(self._result, source, interval, alpha, conditional, weights)
+        if interval == "prediction" and source and weights is None and self._result.encoding.spec.directive("weights"):
+            warn("the fit is weighted, and these intervals are for rows of weight 1. Pass weights= for others.")
+        return table
+
+    def sensitivity(self) -> pd.DataFrame:
+        """Each coefficient and its error, beside the same without trusting what the other outcomes leave out."""
+        return sensitivity.sensitivity(self._result)
+
+    def diagnostics(self, outliers: int = 5) -> Diagnostics:
+        """The `.tests` of the model's assumptions, and so many `.outliers`."""
+        with single_blas_thread():
+            return diagnostics.diagnostics(self._result, outliers)
+
+
+def compare(*fits: FitQuestions, **named: FitQuestions) -> pd.DataFrame:
+    """AIC and BIC of fits to the same rows, and the likelihood-ratio test of each with the one before, if nested.
+
+    Fits are refitted by ML unless all are by REML with one mean model. Name them as in `compare(small=a, large=b)`.
+    """
+    every = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named
+    if len(every) < 2 or not all(isinstance(fit, FitQuestions) for fit in every.values()):
+        raise SpecError("compare takes two or more fits, as in compare(a, b).")
+    with single_blas_thread():
+        return comparison.compare({name: fit._result for name, fit in every.items()})
+
+
+def _is_text(hypothesis: object) -> bool:
+    return isinstance(hypothesis, str) or (
+        isinstance(hypothesis, list | tuple) and any(isinstance(h, str) for h in hypothesis)
+    )

@@ -1,0 +1,153 @@
+"""Type II tests: each term after all others, leaving aside the terms that contain it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array, vstack
+
+from jointlm.compiler.designs import Design
+from jointlm.core import multivariate
+from jointlm.core.linalg import ALIASED, Array, Index, independent, invert_triangle, lengths, solve
+from jointlm.errors import FitError, JointlmError, listing
+from jointlm.results.distributions import f_tail
+from jointlm.results.estimates import picking
+from jointlm.results.hypotheses import wald_test
+from jointlm.results.inference import Inference
+from jointlm.results.result import Result
+
+JOINT = "(joint)"
+MOST_COEFFICIENTS = 500  # in one test of the table
+_MOST_RELATIVES = 2_000
+_COLUMNS = ["outcome", "term", "test", "value", "statistic", "df_num", "df_denom", "p_value", "hypothesis"]
+
+_Row = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class _Effect:
+    """A term of one outcome."""
+
+    outcome: int
+    label: str
+    own: Index  # its coefficients
+    relatives: dict[str, Index]  # those of the terms that contain it
+
+
+def anova(result: Result) -> pd.DataFrame:
+    """`statistic` is F; `value` is the Wald statistic, or the multivariate one that `test` names."""
+    inference, names = result.inference, result.encoding.names
+    rows: list[_Row] = []
+    by_term: dict[frozenset[str], list[_Effect]] = {}
+    for key, effect in _effects(inference):
+        by_term.setdefault(key, []).append(effect)
+        rows.append((names[effect.outcome], effect.label, *_wald(inference, [effect])))
+    residual_df = _classical_df(result)
+    for effects in by_term.values():
+        if len(effects) > 1:
+            joint = _wald(inference, effects)
+            more = _multivariate(result, effects, residual_df) if residual_df else ()
+            rows += [(JOINT, effects[0].label, *row) for row in (joint, *more)]
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _effects(inference: Inference) -> Iterator[tuple[frozenset[str], _Effect]]:
+    for j, design in enumerate(inference.parameters.designs):
+        terms = {
+            frozenset(v.name for v in term.variables): (term.label, inference.parameters.starts[j] + np.array(span))
+            for term, span in zip(design.terms, design.spans, strict=True)
+            if term.variables
+        }
+        for key, (label, own) in terms.items():
+            yield key, _Effect(j, label, own, dict(value for other, value in terms.items() if key < other))
+
+
+def _words(inference: Inference, effects: Sequence[_Effect]) -> str:
+    names, relatives = inference.parameters.encoding.names, {name: 0 for e in effects for name in e.relatives}
+    claim = f"no effect of {effects[0].label} on {listing((names[effect.outcome] for effect in effects), 4)}"
+    return claim + (f", ignoring {listing(relatives, 4)}" if relatives else "")
+
+
+def _wald(inference: Inference, effects: Sequence[_Effect]) -> _Row:
+    try:
+        L = _hypothesis(inference, effects)
+        if not L.shape[0]:
+            return "Wald", np.nan, np.nan, 0, np.nan, np.nan, "not tested: other terms or the restrictions determine it"
+        test = wald_test(inference, inference.of_matrix(L), [f"{effects[0].label} = 0"] * L.shape[0])
+    except JointlmError as error:  # the other rows stand
+        return "Wald", *[np.nan] * 5, f"not tested: {error.cause}"
+    return "Wald", test.wald, test.statistic, test.df_num, test.df_denom, test.pvalue, _words(inference, effects)
+
+
+def _hypothesis(inference: Inference, effects: Sequence[_Effect]) -> "csr_array[np.float64]":
+    """The estimable part of the term, less its regression on the relatives: what dropping it adds to dropping them."""
+    at = [*(own for effect in effects for own in effect.relatives.values()), *(effect.own for effect in effects)]
+    size, coefficients = sum(len(effect.own) for effect in effects), np.concatenate(at)
+    if size > MOST_COEFFICIENTS or len(coefficients) > size + _MOST_RELATIVES:
+        raise FitError(f"{len(coefficients):,} coefficients are too many. jointlm.compare can test the term.")
+    L, last = _estimable(inference, coefficients)
+    related = last < len(coefficients) - size
+    if inference.restricted.beta is not None:
+        slopes = inference.substituted(L)
+        slopes = slopes[:, np.unique(slopes.indices)].toarray()
+        # A coefficient that is fixed at another value than 0 stays, for the test to say so.
+        kept = independent(slopes.T)[2] | (~related & ~slopes.any(axis=1) & (L @ inference.coefficients.beta != 0))
+        L, related = L[kept], related[kept]
+    if related.all() or not related.any():
+        return L[~related]
+    V = inference.coefficients.covariance(inference.contrast(inference.of_matrix(L)), adjusted=False)
+    try:
+        regression = solve(V[related][:, related], V[related][:, ~related])
+    except np.linalg.LinAlgError:
+        raise FitError("the terms that contain it have a singular covariance.") from None
+    return csr_array(L[~related] - csr_array(regression.T) @ L[related])
+
+
+def _estimable(inference: Inference, at: Index) -> tuple["csr_array[np.float64]", Index]:
+    """A basis of the estimable combinations of some coefficients, and the last of them that each involves."""
+    picks, null = picking(at, inference.parameters.count), inference.coefficients.null[at].T
+    null = null[null.any(axis=1)]
+    if not len(null):
+        return picks, np.arange(len(at))
+    Q, T, pivots = independent(null)
+    mix = -invert_triangle(T) @ (Q.T @ null[:, ~pivots])
+    mix[np.abs(mix) * lengths(null[:, pivots])[:, None] <= ALIASED * lengths(null[:, ~pivots])] = 0
+    return csr_array(picks[~pivots] + csr_array(mix.T) @ picks[pivots]), np.flatnonzero(~pivots)
+
+
+def _classical_df(result: Result) -> int:
+    """n − p, if this is the multivariate regression of the textbooks; else 0."""
+    inference, options, kept = result.inference, result.options, result.encoding.kept
+    aliased, designs = inference.coefficients.aliased, inference.parameters.designs
+    rank, q = int((~aliased[inference.parameters.block(0)]).sum()), len(kept)
+
+    def columns(design: Design) -> object:
+        terms = [(tuple(term.picks), term.mix is not None and term.mix.tobytes()) for term in design.terms]
+        return tuple(terms) if aliased.any() else frozenset(terms)
+
+    classical = (
+        options.vcov == "model"
+        and not options.instrumented
+        and len(set(map(columns, designs))) == 1
+        and all(count.used == result.nobs for count in result.rows)
+        and (result.goodness.free_coefficients, result.goodness.free_covariances) == (q * rank, q * (q + 1) // 2)
+    )
+    return result.nobs - rank if classical and result.nobs - rank >= q > 1 else 0
+
+
+def _multivariate(result: Result, effects: Sequence[_Effect], residual_df: int) -> Iterator[_Row]:
+    inference, options, kept = result.inference, result.options, result.encoding.kept
+    Sigma = inference.Sigma[np.ix_(kept, kept)]
+    E = Sigma * (result.nobs if options.method == "ml" or options.divisor == "n" else residual_df)
+    try:
+        maps = [_hypothesis(inference, [effects[j]]) for j in kept]
+        if not (df := maps[0].shape[0]):
+            return
+        gaps: Array = (vstack(maps) @ inference.coefficients.beta).reshape(len(kept), df)
+        V = inference.coefficients.covariance(inference.coefficients.contrast(maps[0]), adjusted=False)
+        found = multivariate.criteria(gaps @ solve(V, gaps.T) * Sigma[0, 0], E, df, residual_df)
+    except (JointlmError, np.linalg.LinAlgError):  # the joint Wald test says why
+        return
+    for name, (value, F, df_num, df_denom) in zip(("Pillai", "Wilks", "Hotelling-Lawley", "Roy"), found, strict=True):
+        yield name, value, F, df_num, df_denom, f_tail(F, df_num, df_denom), _words(inference, effects)

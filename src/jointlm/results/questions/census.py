@@ -1,0 +1,200 @@
+"""What the rows of a fit say about the columns that its predictors read: levels, means and frequencies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from jointlm.compiler.encoding import Encoding
+from jointlm.compiler.formula import Categorical
+from jointlm.compiler.formula.labels import collation_key
+from jointlm.compiler.observed import Rule
+from jointlm.compiler.problem import Problem
+from jointlm.compiler.rows import Reader
+from jointlm.core.linalg import Array
+from jointlm.data import Chunk, Coded, Column, take
+from jointlm.data.memory import to_pandas
+from jointlm.errors import DataError, listing
+from jointlm.language import Name
+from jointlm.results.derived import remembered
+from jointlm.results.result import Result
+from jointlm.results.solution import Solution
+
+T = TypeVar("T")
+Value = str | float
+_Look = Callable[[int, dict[str, Column], Array | None], T]  # at an outcome's columns and weights, on its own rows
+
+MOST_LEVELS = 100_000
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where one column of the data stands in a reference grid."""
+
+    values: tuple[Value, ...]
+    factor: bool  # whether those are levels that rows have, and so can count
+
+
+@dataclass(frozen=True)
+class _Seen:
+    distinct: tuple[Value, ...]  # of a covariate, only enough to tell two from more
+    total: float
+    count: int
+    sort: bool  # whether the levels have no order of their own
+    order: tuple[str, ...] = ()
+
+    def __add__(self, later: "_Seen") -> "_Seen":
+        distinct = tuple(dict.fromkeys(self.distinct + later.distinct))[: MOST_LEVELS + 1]
+        return _Seen(distinct, self.total + later.total, self.count + later.count, self.sort, self.order)
+
+
+def settings(result: Result) -> list[dict[str, Setting]]:
+    """For each outcome, by emmeans's rule: a number that is made a factor, or has only two values, keeps them all."""
+
+    def compute() -> tuple[tuple[tuple[str, tuple[Value, ...], int], ...], ...]:
+        solution = result.with_rows("means")
+        _refuse_unsettable(solution.problem)
+        found = _from_summaries(solution) or _from_rows(solution.problem)
+        return tuple(tuple((name, s.values, int(s.factor)) for name, s in own.items()) for own in found)
+
+    stored = remembered(result, "settings", compute)
+    return [{name: Setting(values, bool(factor)) for name, values, factor in own} for own in stored]
+
+
+def frequencies(result: Result) -> tuple[pd.DataFrame, ...]:
+    """For each outcome, the combinations of its factors' levels that occur. The last column is their total weight."""
+
+    def compute() -> tuple[pd.DataFrame, ...]:
+        factors = [[name for name, setting in own.items() if setting.factor] for own in settings(result)]
+        problem = result.with_rows('means with weights="observed"').problem
+        return tuple(_survey(problem, partial(_cells, factors), lambda a, b: _totals(pd.concat([a, b]))))
+
+    return remembered(result, "frequencies", compute)
+
+
+def _columns(encoding: Encoding, j: int) -> dict[str, bool]:
+    """The columns that an outcome's predictors read, and whether one of them is a factor made from it."""
+    found: dict[str, bool] = {}
+    for v in sorted(encoding.responses[j].predictors):
+        kind = encoding.variables[v].kind
+        for name in encoding.columns(v):
+            found[name] = found.get(name, False) or (isinstance(kind, Categorical) and not kind.logical)
+    return found
+
+
+def _refuse_unsettable(problem: Problem) -> None:
+    encoding = problem.encoding
+    for v in sorted(set().union(*(response.predictors for response in encoding.responses))):
+        variable = encoding.variables[v]
+        if encoding.scopes[variable.level].select([variable.expr]).request.history:
+            raise DataError(f"{variable.name} reads other rows, so means cannot set it. Make it a column of the data.")
+        if outside := [name for name in encoding.columns(v) if name not in problem.study.source.names]:
+            raise DataError(f"means cannot set {listing(outside)}, which comes from env. Make it a column of the data.")
+
+
+def _from_summaries(solution: Solution) -> list[dict[str, Setting]] | None:
+    """Where each column stands in the formula as it is, and the first rows show three values of every number."""
+    problem, encoding, raw = solution.problem, solution.problem.encoding, solution.problem.study.raw
+    study, patterns = problem.study, solution.estimate.system.patterns
+    if encoding.spec.directive("weights") or study.panel or study.source.remote:
+        return None
+    first = next(study.source.chunks(study.table.request))
+    head = Chunk({name: take(x, slice(1000)) for name, x in first.columns.items()}, 0, min(first.size, 1000))
+    found, whole = [], solution.stacked.whole
+    for j, seen in enumerate(_on_chunk(problem.rule, study.table.read, partial(_seen, encoding), head)):
+        rows = whole if patterns.balanced else whole[patterns.seen[:, np.abs(solution.restricted.embed[j]).argmax()]]
+        means, own = rows[:, 0] @ rows / (rows[:, 0] @ rows[:, 0]), {}
+        for term in problem.parameters.designs[j].terms:
+            for v, variable, factor in zip(term.numbers, term.variables, term.factors, strict=True):
+                if isinstance(variable.expr, Name) and (name := variable.expr.text) in seen:
+                    if factor:
+                        own[name] = Setting(factor.levels, True)
+                    elif (v,) in raw.terms and len(seen[name].distinct) > 2 and not _columns(encoding, j)[name]:
+                        own[name] = Setting((float(means[raw.terms[v,].start]),), False)
+        if own.keys() != seen.keys():
+            return None
+        found.append({name: own[name] for name in seen})
+    return found
+
+
+def _from_rows(problem: Problem) -> list[dict[str, Setting]]:
+    encoding = problem.encoding
+    found = _survey(problem, partial(_seen, encoding), lambda a, b: {name: a[name] + b[name] for name in a})
+    return [
+        {name: _setting(name, seen[name], made) for name, made in _columns(encoding, j).items()}
+        for j, seen in enumerate(found)
+    ]
+
+
+def _setting(name: str, seen: _Seen, made_a_factor: bool) -> Setting:
+    labels = any(isinstance(value, str) for value in seen.distinct[:1])
+    if not (labels or made_a_factor or len(seen.distinct) <= 2):
+        return Setting((seen.total / seen.count,), False)
+    if len(seen.distinct) > MOST_LEVELS:
+        raise DataError(
+            f"a factor is made from {name}, which has over {MOST_LEVELS:,} values. Make the factor a column."
+        )
+    if not seen.distinct:  # it only serves is.na() and the like
+        return Setting((np.nan,), False)
+    if seen.sort:
+        return Setting(tuple(sorted(seen.distinct, key=collation_key if labels else float)), True)  # type: ignore[arg-type]
+    return Setting(tuple(filter(set(seen.distinct).__contains__, seen.order)), True)
+
+
+def _seen(encoding: Encoding, j: int, columns: dict[str, Column], weights: Array | None) -> dict[str, _Seen]:
+    found = {}
+    for name, made_a_factor in _columns(encoding, j).items():
+        if isinstance(x := columns[name], Coded):
+            used = tuple(x.levels[code] for code in pd.unique(x.codes) if code >= 0)
+            found[name] = _Seen(used, 0, 0, x.kind == "text", x.levels)
+        else:
+            x = x if np.isfinite(x.sum()) else x[~np.isnan(x)]
+            distinct = pd.unique(x[:50])
+            distinct = pd.unique(x) if made_a_factor or len(distinct) < 3 else distinct
+            found[name] = _Seen(tuple(distinct[: None if made_a_factor else 3].tolist()), float(x.sum()), len(x), True)
+    return found
+
+
+def _cells(factors: Sequence[list[str]], j: int, columns: dict[str, Column], weights: Array | None) -> pd.DataFrame:
+    def values(column: Column) -> object:
+        return to_pandas(Coded(column.codes, column.levels, "category")) if isinstance(column, Coded) else column
+
+    if not factors[j]:
+        return pd.DataFrame({"": [0.0]})
+    frame = pd.DataFrame({name: values(columns[name]) for name in factors[j]})
+    return _totals(frame.assign(**{"": 1.0 if weights is None else weights}))
+
+
+def _totals(cells: pd.DataFrame) -> pd.DataFrame:
+    names = list(cells.columns[:-1])
+    return cells.groupby(names, observed=True, sort=False).sum().reset_index().astype(object) if names else cells[:1]
+
+
+def _survey(problem: Problem, look: _Look[T], merge: Callable[[T, T], T]) -> list[T]:
+    """One pass."""
+    study, encoding = problem.study, problem.encoding
+    if not (panel := study.panel):
+        summarise = partial(_on_chunk, problem.rule, study.table.read, look)
+        return study.source.reduce(study.table.request, summarise, lambda a, b: list(map(merge, a, b)))
+    units = study.table.read(study.table.source.gather(study.table.request, "by(…)"))
+    mask, parts, found = problem.rule(units).mask, panel.split(), []
+    for j, response in enumerate(encoding.responses):
+        at = parts[encoding.levels[response.level]]
+        at = at if panel.keep is None else at[panel.keep[at]]
+        at = at if mask is None else at[mask[j, panel.unit.codes[at]]]
+        weights = None if units.weights is None else units.weights[panel.unit.codes[at]]
+        found.append(look(j, {name: take(panel.chunk.columns[name], at) for name in _columns(encoding, j)}, weights))
+    return found
+
+
+def _on_chunk(rule: Rule, read: Reader, look: _Look[T], chunk: Chunk) -> list[T]:
+    rows, own, found = read(chunk), slice(chunk.history, None), []
+    mask = rule(rows).mask
+    for j in range(len(rule.encoding.responses)):
+        at = slice(None) if mask is None else mask[j]
+        columns = {name: take(take(chunk.columns[name], own), at) for name in _columns(rule.encoding, j)}
+        found.append(look(j, columns, None if rows.weights is None else rows.weights[at]))
+    return found

@@ -1,0 +1,77 @@
+"""Fits side by side by their likelihoods: AIC, BIC, and the likelihood ratio of each with the one before."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from jointlm.errors import FitError, SpecError
+from jointlm.results.distributions import f_tail
+from jointlm.results.questions.nesting import Sample
+from jointlm.results.result import Result, fit_problem
+
+_COLUMNS = ["likelihood", "parameters", "llf", "aic", "bic", "statistic", "df", "p_value", "hypothesis"]
+_NO_TEST = (np.nan,) * 3
+
+
+def compare(results: Mapping[str, Result]) -> pd.DataFrame:
+    for name, result in results.items():
+        if (
+            any(response.instruments for response in result.encoding.responses)
+            or result.with_rows("compare").endogeneity
+        ):
+            raise SpecError(f"{name} has instruments or endogenous predictors, and so no likelihood. Use fit.test.")
+    samples = [Sample.of(name, result) for name, result in results.items()]
+    for before, sample in pairwise(samples):
+        before.refuse_other_data(sample)
+    means = [(sample.spans(before), before.spans(sample)) for before, sample in pairwise(samples)]
+    restricted = all(map(all, means)) and _same_restricted_likelihood(samples)
+    fits = [sample.result if restricted else _by_ml(sample) for sample in samples]
+    tests = [
+        _test(*pair, *nested) for pair, nested in zip(pairwise(zip(samples, fits, strict=True)), means, strict=True)
+    ]
+    rows = []
+    for sample, fit, test in zip(samples, fits, [(*_NO_TEST, ""), *tests], strict=True):
+        kind = fit.options.method.upper() + (
+            f", refitted from {sample.result.options.method}" * (fit is not sample.result)
+        )
+        rows.append((kind, fit.penalised, fit.goodness.llf, fit.aic, fit.bic, *test))
+    return pd.DataFrame(rows, pd.Index(list(results), name="model"), _COLUMNS)
+
+
+def _same_restricted_likelihood(samples: list[Sample]) -> bool:
+    """Beyond the span of the means, it depends on their coding, through the determinant of the design."""
+    constants = [
+        x.solution.estimate.system.log_det + (absorbed.log_det if (absorbed := x.solution.stacked.absorbed) else 0)
+        for x in samples
+    ]
+    return all(x.result.options.method == "reml" for x in samples) and bool(np.ptp(constants) < 1e-7)
+
+
+def _by_ml(sample: Sample) -> Result:
+    solution = sample.solution
+    if solution.options.method == "ml":
+        return sample.result
+    try:
+        options = replace(solution.options, method="ml", vcov="model", iterate=False)
+        return fit_problem(solution.problem, solution.restricted, options)
+    except FitError as error:
+        raise FitError(f"{sample.name} must be refitted by ML to be compared, but {error.cause}") from None
+
+
+def _test(
+    before: tuple[Sample, Result], after: tuple[Sample, Result], grows: bool, shrinks: bool
+) -> tuple[float, float, float, str]:
+    grows, shrinks = grows and after[0].allows(before[0]), shrinks and before[0].allows(after[0])
+    if grows == shrinks:
+        return *_NO_TEST, f"no test: {'the same model as' if grows else 'not nested with'} {before[0].name}"
+    (small, restricted), (large, free) = (before, after) if grows else (after, before)
+    if {small.result.options.vcov, large.result.options.vcov} != {"model"}:
+        return *_NO_TEST, "no test: a likelihood ratio would ignore the robust vcov; use fit.test"
+    statistic, df = 2 * (free.goodness.llf - restricted.goodness.llf), free.penalised - restricted.penalised
+    if statistic < -1e-6 * (1 + abs(free.goodness.llf) * 1e-3):
+        return *_NO_TEST, f"no test: {large.name} is at a lower maximum than {small.name}, which it contains"
+    statistic = max(statistic, 0)
+    return statistic, df, f_tail(statistic / df, df, np.inf), f"{small.name} suffices, within {large.name}"
