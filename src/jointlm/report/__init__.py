@@ -1,1 +1,1 @@
-"""How results show themselves. A report is described once, as a `Document`; `media` renders it and knows no statistics."""
+"""How results show themselves. A report is described once, as a `Document`, and `media` renders it."""

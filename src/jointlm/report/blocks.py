@@ -1,4 +1,4 @@
-"""What a report is made of. All of it is plain text, with numbers rounded once, so every medium shows the same digits."""
+"""What a report is made of. It is all text, with numbers rounded once, so every medium shows the same digits."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

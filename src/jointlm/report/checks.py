@@ -31,7 +31,7 @@ def checks(result: Result) -> Iterator[Block]:
     if found.first_stages:
         yield Heading("Strength of the instruments")
         yield Paragraph(f"The first-stage F of each endogenous column. Below {WEAK}, the instruments are weak.")
-        yield from _tests(found.first_stages, "Column")
+        yield from _tests(found.first_stages, "Column", weakest=True)
     if result.options.instrumented:
         yield Heading("Validity of the instruments")
         if found.sargan:
@@ -56,19 +56,16 @@ def _resting(result: Result) -> Iterator[Block]:
     )
     yield table(("", "Estimate", "Error", "Untrusted", "Error", "Zeros"), "lrrrrl", rows)
     more = f" These are the {MOST} deepest cuts of {len(found):,}; fit.sensitivity() has all." * (len(found) > MOST)
-    yield Paragraph(
-        f"An outcome's untrusted figures come from {'; or '.join(dict.fromkeys(one.compared_with for one in few))}.{more}",
-        "note",
-    )
+    sources = "; or ".join(dict.fromkeys(one.compared_with for one in few))
+    yield Paragraph(f"An outcome's untrusted figures come from {sources}.{more}", "note")
 
 
 def _holm(found: Sequence[Check]) -> str:
     return "; p is Holm-adjusted" * (sum(not isnan(check.statistic) for check in found) > 1)
 
 
-def _tests(found: Sequence[Check], about: str) -> Iterator[Block]:
+def _tests(found: Sequence[Check], about: str, weakest: bool = False) -> Iterator[Block]:
     made = [check for check in found if not isnan(check.statistic)]
-    weakest = about == "Column"
     worst = sorted(made, key=lambda c: (c.statistic,) if weakest else (c.p_value, -c.statistic))[:MOST]
     if made:
         rows = (

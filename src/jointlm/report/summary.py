@@ -40,13 +40,19 @@ class Summary(Document):
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
         parameters, found = self._result.inference.parameters, of_coefficients(self._result.inference)
-        names = list(map(parameters.name, range(parameters.count)))
+        outcomes, names = parameters.encoding.names, parameters.columns
+        if len(outcomes) > 1:  # maketables would rewrite y[x] as y=x, and y: x as y × x
+            names = [f"{outcomes[j]} ~ {name}" for j, name in zip(parameters.owner, names, strict=True)]
         columns = {"b": found.value, "se": found.error, "t": found.statistic, "p": found.p_value}
         return pd.DataFrame(columns, pd.Index(names, name="Coefficient"))
 
     @property
     def __maketables_depvar__(self) -> str:
         return listing(self._result.encoding.names, 4)
+
+    @property
+    def __maketables_default_stat_keys__(self) -> list[str]:
+        return ["N"] if len(self._result.rows) > 1 else ["N", "r2"]
 
     def __maketables_stat__(self, key: str) -> object:
         result = self._result
@@ -92,7 +98,7 @@ def _estimator(result: Result) -> str:
         return f"{name} with Σ given" + ("." if options.instrumented else ", which is generalised least squares.")
     steps = f", converged in {numbers.count(result.iterations, 'iteration')}" if result.iterations else ""
     if options.likelihood:
-        return f"{name}{steps}."
+        return f"{name}{steps or ', with no need to iterate'}."
     if options.weighted_by_sigma:
         how = f"Iterated {name}{steps}" if options.iterate else f"{name}, not iterated"
         return f'{how}; divisor "{options.divisor}".'
@@ -127,6 +133,8 @@ def _outcomes(result: Result) -> Iterator[Block]:
     notes = list(left_out(result.left_out))
     if any(own.lost for own in result.rows) and len(result.rows) > 1:
         notes.append(_missing(result))
+    if any(sum(own.causes.values()) > own.lost for own in result.rows):
+        notes.append("A lost row can have several causes.")
     responses = result.encoding.responses
     if uncentred := [response.name for response in responses if not response.right.intercept]:
         notes.append(f"Without an intercept, R² is about 0 and not the mean: {listing(uncentred)}.")

@@ -22,6 +22,7 @@ _STYLE = """
 & dt, & dd { float: none; width: auto; margin: 0; padding: 0 }
 & dt { font-weight: 400; opacity: .72 }
 & .scroll { overflow-x: auto; margin: .6em 0 }
+& .scroll + .scroll { margin-top: 1.2em }
 & table { border-collapse: collapse; margin: 0; width: auto; table-layout: auto; font: inherit; color: inherit;
   font-variant-numeric: tabular-nums; border: solid var(--rule); border-width: 1px 0 }
 & table tr:nth-child(n) { background: none; border: 0 }
@@ -29,8 +30,9 @@ _STYLE = """
 & th, & td { padding: .15em .7em; border: 0; text-align: right; white-space: nowrap; vertical-align: top }
 & th { font-weight: 600 }
 & thead th { border-bottom: 1px solid var(--rule); padding-block: .35em }
-& .l { text-align: left; white-space: normal }
-& th[colspan] { padding-top: .55em }
+& .l { text-align: left; white-space: normal; max-width: 26em; overflow-wrap: break-word }
+& th[scope=row].l { max-width: 16em }
+& th[colspan].l { padding-top: .55em; max-width: none }
 & th[scope=row] { font-weight: 400 }
 & .titled th[scope=row] { padding-left: 1.7em }
 & [data-pad]::after { content: attr(data-pad); visibility: hidden }

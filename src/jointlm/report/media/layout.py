@@ -58,15 +58,18 @@ def fitted(table: Table, room: int) -> Iterator[tuple[Table, list[int]]]:
     ]
     parts = [[0]]
     for i in range(1, len(whole)):
-        if len(parts[-1]) > 1 and _span([least[k] for k in (*parts[-1], i)]) > room:
-            parts.append([0])
+        if len(parts[-1]) > 1 and (over := span([least[k] for k in (*parts[-1], i)]) - room) > 0:
+            if table.head[i]:
+                parts.append([0])
+            else:  # marks stay with the figures that they mark
+                least[0] = max(least[0] - over, GAP)
         parts[-1].append(i)
     for part in parts:
         sizes = [min(whole[i], room) for i in part]
-        while _span(sizes) > room and (loose := [k for k, i in enumerate(part) if sizes[k] > least[i]]):
+        while span(sizes) > room and (loose := [k for k, i in enumerate(part) if sizes[k] > least[i]]):
             sizes[max(loose, key=sizes.__getitem__)] -= 1
         yield table.only(part), sizes
 
 
-def _span(sizes: Sequence[int]) -> int:
+def span(sizes: Sequence[int]) -> int:
     return sum(sizes) + GAP * (len(sizes) - 1)

@@ -19,10 +19,12 @@ CHARACTER = 0.075  # inches that a label's character takes, at most
 def figure(width: float, height: float, title: str, notes: Sequence[str]) -> "Figure":
     """pyplot knows the figure, so `plt.show()` shows it; not so in a notebook, which would then show it twice."""
     import matplotlib.pyplot as plt
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     notes = [note for note in notes if note]
     width = max(width, 0.095 * len(title), *(0.065 * len(note) for note in notes))
-    made = plt.figure(figsize=(width, height + 0.4 + 0.17 * len(notes)), layout="constrained")
+    layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
+    made = plt.figure(figsize=(width, height + 0.45 + 0.17 * len(notes)), layout=layout)
     if "inline" in plt.get_backend():
         plt.close(made)
     made.suptitle(title)

@@ -44,7 +44,7 @@ def coefficients(inference: Inference, outcomes: Index, terms: str | Sequence[st
         axes = made.add_subplot(down, across, number + 1)
         mine = panel[at] == number
         _panel(axes, Estimates(found.value[mine], found.error[mine], found.df[mine]), line[mine], alpha)
-        axes.set(title=label(name), ylim=(len(names) - 0.4, -0.6))
+        axes.set(title=label(name, 26), ylim=(len(names) - 0.4, -0.6))
         axes.set_yticks(range(len(names)), names if number % across == 0 else [""] * len(names))
     return made
 

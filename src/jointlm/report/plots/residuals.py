@@ -29,7 +29,11 @@ def residuals(result: Result, outcomes: Index) -> "Figure":
     pairs = 1 if len(outcomes) <= 3 else 2 if len(outcomes) <= 10 else 3
     down, many = ceil(len(outcomes) / pairs), max(result.rows[j].used for j in outcomes) > MOST_POINTS
     sample = f"Points are a sample of {MOST_POINTS:,} and the most extreme; lines and quantiles use every row." * many
-    notes = ["Residuals are over their error SD. The orange line joins the means of equal groups.", sample, cut]
+    notes = [
+        "Residuals are scaled to an error SD of 1. The orange line joins the means of groups of rows.",
+        sample,
+        cut,
+    ]
     made = figure(6.4 if pairs == 1 else 4.7 * pairs, 1.9 * down + 0.2, "Residuals", notes)
     for number, j in enumerate(outcomes):
         used, sd = ~np.isnan(errors[:, j]), np.sqrt(abs(result.inference.Sigma[j, j])) or 1
