@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
 
-from jointlm import language
 from jointlm.errors import Span, SpecError, listing, nearest
+from jointlm.language import Options as Statement
 from jointlm.language import Spec
 
 Method = Literal["reml", "ml", "sur", "ols", "2sls", "3sls"]
@@ -59,7 +59,7 @@ class Options:
 
 def resolve(spec: Spec, keywords: Mapping[str, object]) -> Options:
     """The options in force. A keyword of None is not given."""
-    spans = {a.name: a.span for statement in spec.of(language.Options) for a in statement.call.arguments}
+    spans = {a.name: a.span for statement in spec.of(Statement) for a in statement.call.arguments}
     given = {name: check_option(name, value, None) for name, value in keywords.items() if value is not None}
     written = {name: check_option(name, value, spans[name]) for name, value in spec.options.items()}
     instruments = any(outcome.instruments for outcome in spec.outcomes)

@@ -7,7 +7,7 @@ from itertools import combinations, pairwise, product
 from numbers import Real
 
 from jointlm.compiler import forms
-from jointlm.compiler.designs import Factor
+from jointlm.compiler.codings import check_codings
 from jointlm.compiler.forms import Form, combine
 from jointlm.compiler.parameters import Parameters
 from jointlm.errors import SpecError, listing, nearest
@@ -242,29 +242,7 @@ class Evaluator:
         return _Grid(cells, any(grid.across for grid in grids), starred.pop() if starred else None)
 
     def _check_codings(self, quantities: list[Quantity], expr: Expr) -> None:
-        """`site[T.C]` can be C − A in one outcome and C − B in another. Relating the two would be nonsense."""
-        parameters, checked = self.parameters, set()
-        for quantity in quantities:
-            terms = {id(parameters.terms[n]): n for n in quantity.form.slopes if n < parameters.count}
-            if len(terms) < 2 or (key := frozenset(terms)) in checked:
-                continue
-            checked.add(key)
-            codings: dict[tuple[str, ...], dict[int, list[Factor]]] = {}
-            for n in terms.values():
-                for v, factor in zip(parameters.terms[n].numbers, parameters.terms[n].factors, strict=True):
-                    if factor:
-                        by_outcome = codings.setdefault(parameters.encoding.columns(v), {})
-                        by_outcome.setdefault(int(parameters.owner[n]), []).append(factor)
-            for columns, by_outcome in codings.items():
-                for (j, ours), (k, theirs) in pairwise(by_outcome.items()):
-                    if {factor.meaning for factor in ours} != {factor.meaning for factor in theirs}:
-                        names = parameters.encoding.names
-                        raise SpecError(
-                            f"{listing(columns)} is coded differently in {names[j]} ({ours[0]}) and in {names[k]} "
-                            f"({theirs[0]}), so their coefficients mean different things. Give both the same "
-                            "contrasts and levels, with subset(…) if need be.",
-                            expr.span,
-                        )
+        check_codings(self.parameters, (quantity.form.slopes for quantity in quantities), expr.span)
 
 
 def _positional(call: Call) -> list[Expr]:

@@ -176,7 +176,7 @@ def count_lost(encoding: Encoding, v: int, gap: Mask, chunk: Chunk) -> Counter[t
     variable, lost = encoding.variables[v], Counter[tuple[int, str]]()
     if isinstance(variable.expr, Name):
         return +Counter({(v, f"{variable.name} missing"): int(np.count_nonzero(gap))})
-    for name in encoding.columns(v, lagged=False):
+    for name in filter(chunk.columns.__contains__, encoding.columns(v, lagged=False)):
         absent = gap & is_missing(chunk.columns[name])[chunk.history :]
         lost[v, f"{name} missing"], gap = int(np.count_nonzero(absent)), gap & ~absent
     lost[v, f"{variable.name} undefined"] = int(np.count_nonzero(gap))

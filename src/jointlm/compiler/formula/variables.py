@@ -13,7 +13,7 @@ from jointlm.compiler.formula.kinds import Categorical, Contrast, Kind, Numeric
 from jointlm.compiler.formula.looks import Facts, Pending
 from jointlm.compiler.formula.planner import Planner
 from jointlm.compiler.formula.scope import Scope, uses
-from jointlm.compiler.formula.steps import Program, Step
+from jointlm.compiler.formula.steps import Program, Step, below
 from jointlm.compiler.formula.values import LOGICAL_LEVELS, logicals_as_text
 from jointlm.data import Chunk, Coded, Column, Request, Source, take
 from jointlm.errors import DataError
@@ -102,6 +102,10 @@ class Variables:
         """The columns that `expr` depends on; without `lagged`, not those that it reads only under `lag`."""
         names = (use.name.text for use in uses(expr, self._scope.functions) if lagged or not use.lagged)
         return tuple(dict.fromkeys(name for name in names if name in self._scope.columns))
+
+    def basis(self, expr: Expr) -> object:
+        """Equal for two scopes if the variable's centres, scales and knots came out the same in both."""
+        return [step.state for step in below([self._steps[expr]]) if step.type == "number"]
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs, in terms that JSON can hold."""
