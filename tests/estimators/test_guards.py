@@ -1,8 +1,8 @@
 """Each guard against a wrong number fires when it should, and only then. Any unexpected warning fails a test."""
 
-import datasets
 import warnings
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
