@@ -29,12 +29,16 @@ class Diagonal:
 
     @classmethod
     def of(cls, clusters: Leverage, C: Array) -> "Diagonal":
-        KC = _applied(clusters, C)
+        return cls.of_rows(_applied(clusters, C), clusters.odds)
+
+    @classmethod
+    def of_rows(cls, KC: Array, odds: Array | float) -> "Diagonal":
+        """From the (k, clusters, r, m) products K_g C' alone."""
         trace = np.einsum("kgrm,kgrm->kg", KC, KC)
         squares = 2 * (trace**2).sum(axis=1)
         if min(KC.shape[2:]) > 1:
             squares = _total(KC @ KC.swapaxes(2, 3) if KC.shape[2] < KC.shape[3] else KC.swapaxes(2, 3) @ KC)
-        return cls(squares, trace @ clusters.odds, (trace * (1 + clusters.odds)).max(axis=1, initial=0))
+        return cls(squares, (trace * odds).sum(axis=1), (trace * (1 + odds)).max(axis=1, initial=0))
 
     def __add__(self, other: "Diagonal") -> "Diagonal":
         return Diagonal(self.total + other.total, self.size + other.size, np.maximum(self.peak, other.peak))

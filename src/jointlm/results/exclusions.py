@@ -1,4 +1,4 @@
-"""The exclusion check. A joint fit gains precision by trusting each zero in B; a false one biases the other outcomes."""
+"""The exclusion check. A joint fit gains precision by trusting each zero in B; a false one biases other outcomes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -142,6 +142,8 @@ def _robust_errors(solution: Solution, robust: Robust, checks: Checks) -> Iterat
         yield f"There are none for {names}, which too few clusters determine, or which are absorbed."
     if isinstance(robust.sigma_errors, NoSigmaErrors) and solution.restricted.structure.size:
         yield 'There are none for Σ; vcov="bootstrap" gives them.'
+    if solution.options.likelihood and solution.options.vcov != "bootstrap" and not solution.problem.observed.all():
+        yield "With incomplete rows they take Σ̂ as known."
     if checks.exclusions and solution.options.vcov == "bootstrap":
         yield "The exclusion check uses cr2."
     trusting = {

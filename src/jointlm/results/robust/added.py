@@ -41,6 +41,7 @@ class RobustTest:
         values, vectors = np.linalg.eigh(C @ meat.cov @ C.T)
         if not len(C) or values[0] <= 1e-12 * values[-1]:
             return untold
+        # Every entry of a sandwich is estimated, so each equation counts as an outcome does in Hotelling's test.
         scale, df = hotelling(self._nu(wider, meat, C) if options.vcov == "cr2" else self.clusters.count - 1.0, len(C))
         wald = float(((C[:, -len(z) :] @ z @ vectors) ** 2 / values).sum())
         return Added(scale * wald / len(C), len(C), df) if df > 0 else untold
@@ -48,7 +49,7 @@ class RobustTest:
     def _nu(self, wider: Influence, meat: Meat, C: Array) -> float:
         if not meat.held and meat.odds * _AMPLE * len(C) < 1:
             return 1 / meat.odds
-        return float(wishart_df(Leverages(self.clusters, wider, meat.held), C[None], _MOST_WORK)[0])
+        return float(wishart_df(Leverages(self.clusters, wider, meat.held, meat.odds), C[None], _MOST_WORK)[0])
 
     def _widened(self, j: int, own: Design, pool: Design) -> tuple[Influence, Array]:
         """The outcome's own regression with complete rows; else the joint model at Σ̂, which dropout does not bias."""

@@ -1,6 +1,7 @@
 """Resampling clusters. A draw reweights the gathered rows, reduces them, and fits them by the same core."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,7 +52,17 @@ def bootstrap(solution: Solution, sample: Gathered, inverse: Array) -> Draws:
             'two thirds of the rows, and this model needs more. Use vcov="cr2", or a simpler model.'
         )
     cov = (sums[1:, 1:] - np.outer(sums[0, 1:], sums[0, 1:]) / good) / (good - 1)
+    if solution.stacked.absorbed or lost.trace() > good:
+        scale = np.append(np.ones(p), _restoring(solution, sums[0, 1 + p :] / good))
+        cov *= np.outer(scale, scale)
     return Draws(Meat(cov, roots(lost / good)[0].T), options.draws - good)
+
+
+def _restoring(solution: Solution, drift: Array) -> Array:
+    """Factors for θ. A cluster's copies share its fixed effects, so a draw divides Σ̂ by too many residual df."""
+    Sigma, structure = solution.estimate.Sigma, solution.restricted.structure
+    ratio = np.sqrt(Sigma.diagonal() / np.maximum((Sigma + structure.unfold(drift)).diagonal(), 1e-300))
+    return (ratio[structure.a] * ratio[structure.b])[structure.free]  # type: ignore[no-any-return]
 
 
 def _draws(solution: Solution, sample: Gathered) -> Iterator[Estimate]:
@@ -63,12 +74,9 @@ def _draws(solution: Solution, sample: Gathered) -> Iterator[Estimate]:
         for _ in range(options.draws):
             times = np.bincount(generator.integers(G, size=G), minlength=G)[sample.cluster]
             drawn = {g: used for g, rows in enumerate(by_pattern) if len(used := rows[times[rows] > 0])}
-            try:
+            with suppress(Failure, np.linalg.LinAlgError):
                 yield _refit(solution, {g: _reduced(sample.block, rows, times) for g, rows in drawn.items()})
-            except (Failure, np.linalg.LinAlgError):
-                pass
-            finally:
-                advance(1)
+            advance(1)
 
 
 def _reduced(block: Block, rows: Index, times: Index) -> Part:

@@ -21,7 +21,7 @@ from jointlm.results.solution import Solution
 
 S = TypeVar("S")
 
-MOST_HELD = 150_000_000  # numbers in the gathered clusters
+MOST_HELD = 250_000_000  # numbers in the gathered clusters
 _BATCH = 2**19  # numbers in the whitened cells of a batch
 
 
@@ -79,7 +79,7 @@ class Units:
         return self.count
 
     def reduce(self, summarise: Callable[[Block, int], S], merge: Callable[[S, S], S], width: int) -> S:
-        """Summarise blocks of whole clusters, given the rows of each, and merge in order. A row costs `width` numbers."""
+        """Summarise blocks of equal clusters, given their size, and merge in order. A row costs `width` numbers."""
         read, step = self.read, _step(width, self.read.raw.width)
         return self.table.reduce(
             lambda rows: merge_in_tree((summarise(block, 1) for _, block in read(rows, step)), merge), merge
@@ -202,5 +202,5 @@ def _check_held(numbers: int) -> None:
     if numbers > MOST_HELD:
         raise DataError(
             f"this vcov must hold each cluster's rows, or a triangle for a large one, and that is more than "
-            f'{MOST_HELD:,} numbers. Use larger clusters or fewer columns, or vcov="cr2" without cluster(…).'
+            f"{MOST_HELD:,} numbers. Use larger clusters, or fewer columns."
         )

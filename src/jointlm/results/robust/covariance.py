@@ -8,7 +8,7 @@ import numpy as np
 from jointlm.core.coefficients import Coefficients
 from jointlm.core.estimate import SigmaErrors
 from jointlm.core.influence import roots
-from jointlm.core.linalg import Array
+from jointlm.core.linalg import Array, qr
 from jointlm.core.maximum import Information
 from jointlm.core.sandwich import NoSigmaErrors, RobustCoefficients
 from jointlm.language import text
@@ -75,10 +75,12 @@ def robust_covariance(solution: Solution, plain: Coefficients) -> Robust:
     )
     reference: Reference = Student(clusters.count - 1.0)
     if options.vcov == "cr2":
-        reference = Satterthwaite(coefficients, Leverages(clusters, linearised.influence, meat.held))
+        reference = Satterthwaite(coefficients, Leverages(clusters, linearised.influence, meat.held, meat.odds))
     return Robust(clusters, coefficients, reference, errors, failed)
 
 
 def _sigma_errors(solution: Solution, root: Array, cov: Array, slopes: Array, L: Array) -> Information:
-    joint = roots(cov)[0]
-    return Information(solution.restricted.structure, L, slopes @ joint, root @ joint[: root.shape[1]])
+    """From the joint covariance of z and of the scores that `slopes` turns into θ̂."""
+    joint = np.pad(roots(cov)[0], ((0, 0), (0, len(slopes))))  # few clusters leave it too narrow for a square root
+    Q, T = qr((slopes @ joint).T)
+    return Information(solution.restricted.structure, L, T.T, root @ joint[: root.shape[1]] @ Q)

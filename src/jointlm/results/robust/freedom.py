@@ -22,9 +22,12 @@ _MOST_QUARTIC, _QUARTIC_WORK = 24, 5e10  # free coefficients, and clusters times
 def wishart_df(leverages: Leverages, C: Array, most_work: float = _DEAR) -> Array:
     """For k hypotheses of m orthonormal rows each. Terms that cost much give way to a bound, which lowers the df."""
     (k, m, p), G = C.shape, leverages.clusters.count
+    work = G * m * p * m * (G if (few := m * p >= G) else p)
+    if not leverages.held and leverages.odds**2 < _NEGLIGIBLE:
+        diagonal = leverages.diagonal(C)
+        return m * (m + 1) / (diagonal.total + diagonal.rest)  # type: ignore[no-any-return]
     diagonal = leverages.total(lambda clusters: Diagonal.of(clusters, C))
-    rest, few = diagonal.rest, m * p >= G
-    work = G * m * p * m * (G if few else p)
+    rest = diagonal.rest
     wanted = np.flatnonzero((k * work <= _CHEAP) | (rest > _NEGLIGIBLE * m * (m + 1)))
     if len(wanted) * work <= most_work:
         step = max(1, _MOST_NUMBERS // (min(G, m * p) * m * p))

@@ -12,6 +12,7 @@ from jointlm.compiler.options import Options
 from jointlm.core.influence import Block, Influence, Products
 from jointlm.core.linalg import Array
 from jointlm.core.sandwich import Leverage, Run, adjust
+from jointlm.core.satterthwaite import Diagonal
 from jointlm.errors import SpecError
 from jointlm.results.robust.clusters import Clusters
 
@@ -43,6 +44,7 @@ class Leverages:
     clusters: Clusters
     influence: Influence
     held: tuple[Leverage, ...]
+    odds: float  # the largest
 
     def total(self, function: Callable[[Leverage], S]) -> S:
         if self.held:
@@ -53,6 +55,17 @@ class Leverages:
             return function(_adjusted(influence, block, influence.residuals(block), size, POWERS["cr2"])[0])
 
         return self.clusters.reduce(summarise, add, _width(influence))
+
+    def diagonal(self, C: Array) -> Diagonal:
+        """A light pass, which needs only the rows of the hypotheses and takes each leverage for the largest."""
+        (k, m, p), odds = C.shape, self.odds
+        narrow = replace(self.influence, maps=self.influence.maps @ C.reshape(k * m, p).T)
+
+        def summarise(block: Block, size: int) -> Diagonal:
+            KC = narrow.cells(block).reshape(len(block) // size, size * len(narrow.maps), k, m)
+            return Diagonal.of_rows(KC.transpose(2, 0, 1, 3), odds)
+
+        return self.clusters.reduce(summarise, add, _width(narrow))
 
 
 def lags_for(options: Options, units: int) -> int:
