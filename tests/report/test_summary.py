@@ -117,6 +117,12 @@ def test_instruments_bring_their_checks_and_definitions_their_estimates():
     assert_rounded(row(fit, "supply_elasticity")[:3], fit.estimate("supply_elasticity").iloc[0, :3])
 
 
+def test_derived_entries_of_sigma_have_the_intervals_of_estimate(rows):
+    fit = jointlm.fit("y1 ~ x; y2 ~ x; v := var(y1); r := cor(y1, y2)", rows.head(12))
+    for name, found in fit.estimate(["v", "r"]).iterrows():
+        assert_rounded(row(fit, name, after="Derived")[-2:], [found.conf_low, found.conf_high])
+
+
 def test_what_cannot_be_computed_says_why(rows):
     fit = jointlm.fit("y1 ~ x + I(2 * x); r := y1[I(2 * x)]; t := test(y1[I(2 * x)] = 0)", rows)
     assert row(fit, "r", after="Derived") == ["not estimable"]

@@ -66,6 +66,9 @@ class ModelDisplay:
 
         return explain(self._problem, self._restricted, self.options)
 
+    def __repr__(self) -> str:
+        return f"<Model of {listing(self._problem.encoding.names)}, on {self._problem.nobs:,} units>"
+
     def __str__(self) -> str:
         return str(self.explain())
 

@@ -34,7 +34,7 @@ def covariance(result: Result, alpha: float) -> Iterator[Block]:
 
 def correlation_matrix(Sigma: Array) -> Array:
     sd = np.sqrt(np.where(Sigma.diagonal() > 0, Sigma.diagonal(), np.nan))
-    return Sigma / sd / sd[:, None]  # type: ignore[no-any-return]
+    return Sigma / sd / sd[:, None]
 
 
 def held_at_zero(inference: Inference) -> Mask:

@@ -102,24 +102,23 @@ def codings(parameters: Parameters) -> Iterator[str]:
 def derived(inference: Inference, alpha: float) -> Iterator[Block]:
     if not (definitions := inference.parameters.encoding.spec.of(Definition)):
         return
-    labels, parts, notes, evaluator = [], [], [], inference.evaluator()
+    shown, notes, evaluator = [], [], inference.evaluator()
     for definition in definitions:
         try:
             quantities = evaluator.quantities(definition.name)
             few = quantities[:FIRST_FEW] if len(quantities) > 5 * LONG_TERM else quantities
-            parts.append(of_quantities(inference, few))
+            of_quantities(inference, few)  # one that is refused must not take the others with it
         except JointlmError as error:
             notes.append(Paragraph(f"{definition.name.text} has no estimate: {error.cause}"))
             continue
-        labels += [quantity.label for quantity in few]
+        shown += few
         if len(few) < len(quantities):
             more = f"{definition.name.text} has {len(quantities) - len(few):,} more; fit.estimate gives them all."
             notes.append(Paragraph(more, "note"))
     yield from (Heading("Derived quantities"), code(map(statement_text, definitions)))
-    if labels:
-        fields = ("value", "error", "df", "correlation")
-        found = Estimates(*(np.concatenate([getattr(part, field) for part in parts]) for field in fields))
-        rows = ((label, *row) for label, row in zip(labels, cells(found, alpha), strict=True))
+    if shown:
+        found = of_quantities(inference, shown)
+        rows = ((quantity.label, *row) for quantity, row in zip(shown, cells(found, alpha), strict=True))
         yield table(("", *head(found, alpha)), "lr", rows)
     yield from notes
 

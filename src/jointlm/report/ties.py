@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from jointlm.compiler.parameters import Parameters
 from jointlm.compiler.restrictions import Restricted
-from jointlm.core.linalg import Index, Mask
+from jointlm.core.linalg import Array, Index
 from jointlm.errors import listing
 from jointlm.report.numbers import count, exact
 
@@ -27,7 +27,7 @@ def statuses(parameters: Parameters, restricted: Restricted) -> Index:
     """The `Status` of each coefficient."""
     if (affine := restricted.beta) is None:
         return np.full(parameters.count, Status.FREE)
-    return _statuses(affine.R != 0)
+    return _statuses(affine.R)
 
 
 def sigma_statuses(restricted: Restricted) -> Index:
@@ -36,12 +36,12 @@ def sigma_statuses(restricted: Restricted) -> Index:
     found = np.where(embed @ structure.live @ embed.T > 0, Status.TIED, Status.FIXED)
     kept = restricted.embed.argmax(axis=0)
     a, b = kept[structure.a], kept[structure.b]
-    found[a, b] = found[b, a] = Status.FREE if structure.ties is None else _statuses(structure.ties != 0)
+    found[a, b] = found[b, a] = Status.FREE if structure.ties is None else _statuses(structure.ties)
     return found
 
 
-def _statuses(uses: "Mask | csr_array[np.bool_]") -> Index:
-    """From the pattern of an affine map: a row is free if it has one parameter, which no other row has."""
+def _statuses(uses: "Array | csr_array[np.float64]") -> Index:
+    """From the slopes of an affine map: a row is free if it has one parameter, which no other row has."""
     rows, columns = uses.nonzero()
     found = np.full(uses.shape[0], Status.FIXED)
     found[rows] = Status.FREE

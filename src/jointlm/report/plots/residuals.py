@@ -17,18 +17,19 @@ if TYPE_CHECKING:
 
 MOST_OUTCOMES = 24
 MOST_POINTS, EXTREME = 2000, 50  # a panel draws a sample, and so many from each tail
+MOST_AVERAGED = 50_000  # rows behind the line of means
 
 
 def residuals(result: Result, outcomes: Index) -> "Figure":
     table = result.with_rows("a plot of residuals").problem.study.table
     outcomes, cut = first(outcomes, MOST_OUTCOMES)
     means, errors = fitted_values(result).to_numpy(), fitted_values(result, residuals=True).to_numpy()
-    weights: Array | float = 1.0
+    roots: Array | float = 1.0
     if result.encoding.spec.directive("weights"):
-        weights = np.concatenate(list(table.map(lambda rows: rows.weights)))
+        roots = np.sqrt(np.abs(np.concatenate(list(table.map(lambda rows: rows.weights)))))
     pairs = 1 if len(outcomes) <= 3 else 2 if len(outcomes) <= 10 else 3
     down, many = ceil(len(outcomes) / pairs), max(result.rows[j].used for j in outcomes) > MOST_POINTS
-    sample = f"Points are a sample of {MOST_POINTS:,} and the most extreme; lines and quantiles use every row." * many
+    sample = f"Points are a sample of {MOST_POINTS:,} and the most extreme; the quantiles are of all rows." * many
     notes = [
         "Residuals are scaled to an error SD of 1. The orange line joins the means of groups of rows.",
         sample,
@@ -36,8 +37,8 @@ def residuals(result: Result, outcomes: Index) -> "Figure":
     ]
     made = figure(6.4 if pairs == 1 else 4.7 * pairs, 1.9 * down + 0.2, "Residuals", notes)
     for number, j in enumerate(outcomes):
-        used, sd = ~np.isnan(errors[:, j]), np.sqrt(abs(result.inference.Sigma[j, j])) or 1
-        z = errors[:, j][used] * np.sqrt(np.broadcast_to(weights, used.shape)[used]) / sd
+        z = errors[:, j] * (roots / (np.sqrt(abs(result.inference.Sigma[j, j])) or 1))
+        z = z[used := ~np.isnan(z)]
         left = made.add_subplot(down, 2 * pairs, 2 * number + 1)
         right, ordered = made.add_subplot(down, 2 * pairs, 2 * number + 2, sharey=left), np.sort(z)
         _against_fitted(left, means[:, j][used], z, ordered)
@@ -50,13 +51,13 @@ def residuals(result: Result, outcomes: Index) -> "Figure":
 
 
 def _against_fitted(axes: "Axes", x: Array, z: Array, ordered: Array) -> None:
-    sample = np.random.default_rng(0).choice(len(z), min(len(z), MOST_POINTS), replace=False)
+    sample = np.random.default_rng(0).choice(len(z), min(len(z), MOST_AVERAGED), replace=False)
     extreme = (z < ordered[EXTREME]) | (z > ordered[-1 - EXTREME]) if len(z) > MOST_POINTS else []
-    drawn = np.union1d(sample, np.flatnonzero(extreme))
+    drawn = np.union1d(sample[:MOST_POINTS], np.flatnonzero(extreme))
     axes.axhline(0, color=GREY, linewidth=0.8)
     axes.plot(x[drawn], z[drawn], ".", color=BLUE, alpha=0.7 if len(z) < 300 else 0.3, markersize=5, markeredgewidth=0)
-    groups = int(np.clip(np.sqrt(len(z)) / 2, 3, 20))
-    group = np.searchsorted(np.quantile(x[sample], np.arange(1, groups) / groups), x)
+    x, z, groups = x[sample], z[sample], int(np.clip(np.sqrt(len(z)) / 2, 3, 20))
+    group = np.searchsorted(np.quantile(x, np.arange(1, groups) / groups), x)
     size = np.bincount(group)
     axes.plot(*(np.bincount(group, y)[size > 0] / size[size > 0] for y in (x, z)), color=ORANGE, linewidth=1.4)
     axes.locator_params(nbins=4)
