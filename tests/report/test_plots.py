@@ -48,8 +48,9 @@ def test_many_rows_are_thinned_but_keep_their_outliers():
     x, y = np.random.default_rng(0).normal(size=(2, 100_000))
     y[123] = 50
     for axes in jointlm.fit("y ~ x", {"x": x, "y": y}).plot("residuals").axes:
-        assert len(axes.lines[1].get_ydata()) <= 2100
-        assert axes.lines[1].get_ydata().max() > 45
+        drawn = np.concatenate([line.get_ydata() for line in axes.lines])
+        assert len(drawn) < 2200
+        assert drawn.max() > 45
 
 
 @pytest.mark.parametrize("kind", ["coefficients", "correlations", "residuals", "B"])

@@ -29,7 +29,7 @@ def residuals(result: Result, outcomes: Index) -> "Figure":
         roots = np.sqrt(np.abs(np.concatenate(list(table.map(lambda rows: rows.weights)))))
     pairs = 1 if len(outcomes) <= 3 else 2 if len(outcomes) <= 10 else 3
     down, many = ceil(len(outcomes) / pairs), max(result.rows[j].used for j in outcomes) > MOST_POINTS
-    sample = f"Points are a sample of {MOST_POINTS:,} and the most extreme; the quantiles are of all rows." * many
+    sample = f"Blue: {MOST_POINTS:,} sampled rows. Grey: the most extreme of all. Quantiles are of all rows." * many
     notes = [
         "Residuals are scaled to an error SD of 1. The orange line joins the means of groups of rows.",
         sample,
@@ -52,10 +52,12 @@ def residuals(result: Result, outcomes: Index) -> "Figure":
 
 def _against_fitted(axes: "Axes", x: Array, z: Array, ordered: Array) -> None:
     sample = np.random.default_rng(0).choice(len(z), min(len(z), MOST_AVERAGED), replace=False)
-    extreme = (z < ordered[EXTREME]) | (z > ordered[-1 - EXTREME]) if len(z) > MOST_POINTS else []
-    drawn = np.union1d(sample[:MOST_POINTS], np.flatnonzero(extreme))
+    drawn = np.sort(sample[:MOST_POINTS])
     axes.axhline(0, color=GREY, linewidth=0.8)
     axes.plot(x[drawn], z[drawn], ".", color=BLUE, alpha=0.7 if len(z) < 300 else 0.3, markersize=5, markeredgewidth=0)
+    if len(z) > MOST_POINTS:  # in another colour, or they would look like heavy tails
+        extreme = (z < ordered[EXTREME]) | (z > ordered[-1 - EXTREME])
+        axes.plot(x[extreme], z[extreme], ".", color=GREY, alpha=0.6, markersize=4, markeredgewidth=0)
     x, z, groups = x[sample], z[sample], int(np.clip(np.sqrt(len(z)) / 2, 3, 20))
     group = np.searchsorted(np.quantile(x, np.arange(1, groups) / groups), x)
     size = np.bincount(group)
