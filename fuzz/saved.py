@@ -49,10 +49,12 @@ def repacked(rng, stored):
 
 def damaged(rng):
     text = rng.choice(ORIGINALS)
-    if rng.random() < 0.1:
+    if rng.random() < 0.25:
         content, at = text.encode(), rng.randrange(len(text))
         return content[:at] + rng.choice([b"", rng.randbytes(1) + content[at + 1 :], content[at + 9 :]])
     document = json.loads(text)
+    if rng.random() < 0.85:  # its tables would draw most of the damage, and take most of the time
+        document["derived"] = {}
     everywhere = list(places(document))
     node, key = rng.choice(everywhere)
     old, kind = node[key], rng.randrange(6)

@@ -20,6 +20,14 @@ def rows(n=160):
     return data.assign(s2=0.3 + (z + e2) / 20, s3=lambda d: 1 - d.s1 - d.s2)
 
 
+# What the original answers and a saved fit does not: it keeps neither so many moments nor all the values of a column.
+UNSAVED = {
+    "cr2_wide": ["test", "contrast", "means", "observed_means", "intervals"],
+    "one": ["means", "observed_means"],
+    "frozen": ["means", "observed_means"],
+}
+
+
 def cube(x):
     return x**3
 
@@ -67,11 +75,18 @@ def answers(fit, new):
     questions = {
         "tidy": lambda: fit.tidy().iloc[:, 2:],
         "sigma": lambda: fit.sigma,
-        "glance": lambda: [fit.llf, fit.aic, fit.bic, fit.nobs, *fit.rsquared],
+        "glance": lambda: fit.glance().select_dtypes("number"),
         "test": lambda: test("*[x] = 0"),
         "contrast": lambda: fit.estimate(f"{first}[Intercept] - k * {last}[x]"),
         "with_sigma": lambda: fit.estimate(f"{last}[x] / sqrt(var({last})) + cov({first}, {last})"),
         "predict": lambda: fit.predict(new),
+        "intervals": lambda: fit.predict(new.iloc[:8].assign(y1=np.nan), interval="prediction", conditional=True),
+        "anova": lambda: fit.anova().select_dtypes("number"),
+        "means": lambda: fit.means().select_dtypes("number"),
+        "observed_means": lambda: fit.means(weights="observed").select_dtypes("number"),
+        "sigma_table": lambda: fit.sigma_table().select_dtypes("number"),
+        "sensitivity": lambda: fit.sensitivity().select_dtypes("number"),
+        "diagnostics": lambda: fit.diagnostics(outliers=0).tests.select_dtypes("number"),
     }
     found = {}
     for name, question in questions.items():

@@ -16,7 +16,7 @@ TRIAL = ("trial.jlm", "trial.csv")
 
 
 def table(text):
-    return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(text), engine="pyarrow")  # which, unlike pandas 2, reads the last bit
 
 
 def strict(text):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from saved_cases import CASES, ENV, answers, fitted, rows
+from saved_cases import CASES, ENV, UNSAVED, answers, fitted, rows
 
 import jointlm
 from jointlm import DataError, SpecError
@@ -25,7 +25,7 @@ def assert_same(found, wanted):
         if isinstance(answer, str):
             assert isinstance(found[name], str), name
         else:
-            assert_allclose(found[name], answer, rtol=1e-9, atol=1e-13, err_msg=name)
+            assert_allclose(found[name].ravel(), answer.ravel(), rtol=1e-9, atol=1e-13, err_msg=name)
 
 
 def numbers_in(node):
@@ -47,8 +47,9 @@ def test_a_loaded_fit_answers_the_same(case, path):
     fit.save(path)
     loaded, wanted = jointlm.load(path, env={"cube": ENV["cube"]}), answers(fit, NEW)
     assert not any(isinstance(wanted[name], str) for name in ("tidy", "test", "contrast", "predict"))
-    if case == "cr2_wide":  # so large a fit keeps the df of its coefficients only
-        wanted |= dict.fromkeys(["test", "contrast"], "refused")
+    wanted |= dict.fromkeys(UNSAVED.get(case, ()), "refused")
+    if case == "cr2_wide":  # its joint tests are left blank
+        del wanted["anova"]
     pd.testing.assert_frame_equal(loaded.glance(), fit.glance())
     assert_same(answers(loaded, NEW), wanted)
     assert str(loaded.summary()) == str(fit.summary())
@@ -89,7 +90,9 @@ def test_no_row_is_saved_even_from_a_pattern_of_one(options, path):
         data = rows(n).assign(id=pd.Categorical([f"patient{i}" for i in range(n)]))
         data.loc[7, "y2"] = np.nan
         clusters = "; cluster(factor(id))" if "vcov" in options else ""
-        jointlm.fit(f"y1 ~ x; y2 ~ x + z; subset(id != 'patient3'){clusters}", data, **options).save(path)
+        jointlm.fit(f"y1 ~ x; y2 ~ x + cut(z, c(-2, 0, 2)); subset(id != 'patient3'){clusters}", data, **options).save(
+            path
+        )
         saved = np.abs(numbers_in(json.loads(path.read_text())))
         assert not np.isclose(saved[:, None], data.loc[7, ["x", "z", "y1"]].abs().to_numpy(float), 1e-9, 0).any()
         assert "patient7" not in path.read_text()

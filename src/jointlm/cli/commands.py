@@ -77,6 +77,7 @@ def fit(warned: list[str], /, model: str, data: str, output: str | None, save: s
 @click.argument("new", required=False)
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="For the mean, or for a new unit.")
 @click.option("--conditional", is_flag=True, help="Use the outcomes that a row has to predict those that it lacks.")
+@click.option("--weights", type=float, help="For a weighted fit's prediction interval: the new rows' weight.")
 @shared.alpha
 @shared.output
 @shared.analysis
@@ -95,7 +96,8 @@ def predict(model: str, data: str, new: str | None, output: str | None, **option
     from jointlm.cli.formats import predictions
 
     check_outputs([output], [model, data, new])
-    keywords, asked = shared.keywords(options), {name: options[name] for name in ("interval", "conditional", "alpha")}
+    keywords = shared.keywords(options)
+    asked = {name: options[name] for name in ("interval", "conditional", "weights", "alpha")}
     if is_saved_fit(model):
         if new or keywords:
             idle = listing([*(f"--{name}" for name in keywords), *filter(None, [new])])
@@ -155,8 +157,8 @@ def check(specs: tuple[str, ...], data: str | None, **options: Any) -> int:
                 found += against_data(spec, source, keywords, sound=not found)
         except JointlmError as error:
             found = [error]
-        for error in in_order(found):
-            tell(" ".join(located(error, name).splitlines()))
+        for mistake in in_order(found):
+            tell(" ".join(located(mistake, name).splitlines()))
             status = MISTAKE
     return status
 

@@ -26,9 +26,9 @@ def report(fit: Fit, medium: str, alpha: float, warnings: Sequence[str]) -> str 
     return as_csv(fit.tidy(alpha)) if medium == "csv" else fit.summary(alpha=alpha).render(medium)
 
 
-def predictions(fit: Fit, new: Source | None, interval: str | None, conditional: bool, alpha: float) -> Iterable[bytes]:
+def predictions(fit: Fit, new: Source | None, **asked: Any) -> Iterable[bytes]:
     """The first column tells the rows: their number from 1, or under `by` their unit."""
-    frame = fit.predict(new, interval=interval, conditional=conditional, alpha=alpha)
+    frame = fit.predict(new, **asked)
     if isinstance(frame.columns, pd.MultiIndex):
         frame.columns = pd.Index(["_".join(names) for names in frame.columns])
     by = fit.spec.by

@@ -64,7 +64,8 @@ def resolve(spec: Spec, keywords: Mapping[str, object]) -> Options:
     written = {name: check_option(name, value, spans[name]) for name, value in spec.options.items()}
     instruments = any(outcome.instruments for outcome in spec.outcomes)
     clusters = spec.directive("cluster")
-    chosen = {"method": "3sls" if instruments else "reml", "vcov": "cr2" if clusters else "model"} | written | given
+    chosen: dict[str, Any] = {"method": "3sls" if instruments else "reml", "vcov": "cr2" if clusters else "model"}
+    chosen |= written | given
     if chosen["vcov"] == "robust":
         chosen["vcov"] = "cr2"
 

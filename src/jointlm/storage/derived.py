@@ -1,99 +1,98 @@
-"""The part `derived` of a saved fit: what can be worked out only from the summaries, which are not saved."""
+"""The part `derived` of a saved fit: what `Result.memo` has from the rows and summaries, which are not saved."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointlm.compiler.formula import Numeric
-from jointlm.compiler.parameters import Parameters
-from jointlm.compiler.problem import Problem
-from jointlm.compiler.rows import Rows
-from jointlm.core.linalg import Array
-from jointlm.errors import DataError, JointlmError, listing
-from jointlm.language import Expr, Name, text
+from jointlm.compiler.encoding import Encoding
+from jointlm.compiler.formula import Categorical
+from jointlm.errors import JointlmError
+from jointlm.results.questions import census, diagnostics
 from jointlm.results.questions.glance import glance
 from jointlm.results.questions.sensitivity import sensitivity
 from jointlm.results.result import Result
 from jointlm.storage.values import Document, Field
 
-_QUESTIONS = (sensitivity, glance)  # each leaves in `Result.memo` what it needs from the summaries
-_SENSITIVITY = ["outcome", "term", "estimate", "std_error", "estimate_without", "std_error_without", "error_cut"]
-_SENSITIVITY += ["zeros", "compared_with"]
+_ROWS_PER_CELL = 4  # a finer table of several factors is all but a list of the units
 
-
-@dataclass(frozen=True)
-class StoredMeans:
-    """`mean(column)` without the rows."""
-
-    known: Mapping[str, float]
-
-    def __call__(self, expr: Expr) -> float:
-        if text(expr) not in self.known:
-            raise DataError(
-                f"a saved fit holds no rows, and of their means only those of {listing(self.known) or 'nothing'}. "
-                "Write the number, or ask for this mean before saving.",
-                expr.span,
-            )
-        return self.known[text(expr)]
-
-
-def write_means(result: Result) -> dict[str, float]:
-    """Those that were asked for, and those of the model's own numeric variables."""
-    if result.solution is None:
-        assert isinstance(result.inference.mean, StoredMeans)
-        return dict(result.inference.mean.known)
-    problem = result.solution.problem
-    return dict(sorted((_means_of_variables(problem) | problem.means).items()))
-
-
-def _means_of_variables(problem: Problem) -> dict[str, float]:
-    """As `Problem.mean` gives them, but all in one pass. Under `by` only columns, since each level froze its own."""
-    encoding, rule = problem.encoding, problem.rule
-    wanted = {
-        v: variable
-        for v, variable in enumerate(encoding.variables)
-        if variable.kind == Numeric() and (isinstance(variable.expr, Name) or not encoding.levels)
-    }
-    names = {name: at for at, name in enumerate(dict.fromkeys(text(variable.expr) for variable in wanted.values()))}
-    levels = np.array([response.level for response in encoding.responses])
-
-    def totals(rows: Rows) -> Array:
-        mask, found = rule(rows).mask, np.zeros((len(names), 2))
-        used = {level: mask is None or mask[levels == level].any(axis=0) for level in {*levels.tolist()}}
-        for v, variable in wanted.items():
-            known = used[variable.level] & ~np.isnan(rows[v])
-            found[names[text(variable.expr)]] += rows[v][known].sum(), known.sum()
-        return found
-
-    with np.errstate(all="ignore"):
-        means = np.divide(*problem.study.table.reduce(totals, np.add).T)
-    return {name: float(mean) for name, mean in zip(names, means, strict=True) if np.isfinite(mean)}
+_TEXT, _NUMBER = (str,), (float, int)
+_SENSITIVITY = {
+    **dict.fromkeys(("outcome", "term"), _TEXT),
+    **dict.fromkeys(("estimate", "std_error", "estimate_without", "std_error_without", "error_cut"), _NUMBER),
+    **dict.fromkeys(("zeros", "compared_with"), _TEXT),
+}
+_DIAGNOSTICS = {
+    None: _NUMBER,  # the index
+    **dict.fromkeys(("test", "outcome", "about", "distribution"), _TEXT),
+    **dict.fromkeys(("statistic", "df_num", "df_denom", "p_value"), _NUMBER),
+    "hypothesis": _TEXT,
+}
 
 
 def write_derived(result: Result) -> Document:
-    for question in _QUESTIONS if result.solution else ():
-        with suppress(JointlmError):  # what this fit refuses, a loaded one refuses too
+    """What this fit refuses, a loaded one refuses too."""
+    kept = ["r_squared", "sensitivity", "diagnostics"]
+    questions: tuple[Callable[[Result], object], ...] = (glance, sensitivity, diagnostics.tests)
+    for question in questions:
+        with suppress(JointlmError):
             question(result)
-    return {key: write_value(value) for key, value in sorted(result.memo.items()) if key != "fingerprint"}
+    with suppress(JointlmError):
+        if not any(_lists_a_column(result.encoding, j, own) for j, own in enumerate(census.settings(result))):
+            kept.append("settings")
+            tables = census.frequencies(result)
+            if all(table.shape[1] <= 2 or len(table) * _ROWS_PER_CELL <= result.nobs for table in tables):
+                kept.append("frequencies")
+    return {key: write_value(result.memo[key]) for key in kept if key in result.memo}
 
 
-def read_derived(stored: Field, parameters: Parameters) -> dict[str, object]:
+def _lists_a_column(encoding: Encoding, j: int, settings: dict[str, census.Setting]) -> bool:
+    """Adjusted means over `cut(age, 3)` keep every age, where those over `factor(dose)` keep only its levels."""
+    levels = dict.fromkeys(settings, 2)
+    for v in encoding.responses[j].predictors:
+        if isinstance(kind := encoding.variables[v].kind, Categorical):
+            levels |= {name: max(levels.get(name, 2), len(kind.levels)) for name in encoding.columns(v)}
+    return any(len(setting.values) > levels[name] for name, setting in settings.items())
+
+
+def read_derived(stored: Field, encoding: Encoding) -> dict[str, object]:
     """Whoever asks for one of these trusts its form."""
-    memo = {key: read_value(value) for key, value in stored.members().items()}
+    memo, q = {key: read_value(value) for key, value in stored.members().items()}, len(encoding.responses)
     if "r_squared" in memo:
-        stored["r_squared"]["numbers"].items(len(parameters.designs) + 1)
-    if "sensitivity" in memo:
-        table = memo["sensitivity"]
-        named = isinstance(table, pd.DataFrame) and [*table.index.names, *table.columns] == _SENSITIVITY
-        stored["sensitivity"].require(named, f"a table of {listing(_SENSITIVITY, 9)}")
-        rows = table.reset_index().itertuples(index=False)
-        typed = all([*map(type, row)] == [str, str, *[float] * 5, str, str] for row in rows)
-        stored["sensitivity"].require(typed, "a table of names and numbers")
+        stored["r_squared"]["numbers"].items(q + 1)
+    for key, columns in (("sensitivity", _SENSITIVITY), ("diagnostics", _DIAGNOSTICS)):
+        if key in memo:
+            stored[key].require(_is_table(memo[key], columns), f"a table of {', '.join(filter(None, columns))}")
+    factors = _check_settings(stored["settings"], encoding) if {"settings", "frequencies"} & memo.keys() else []
+    if "frequencies" in memo:
+        for table, names in zip(stored["frequencies"]["list"].items(q), factors, strict=True):
+            cells = {None: _NUMBER, **dict.fromkeys(names, _TEXT + _NUMBER), "": _NUMBER}
+            table.require(_is_table(read_value(table), cells), "a table of the factors' levels and their weights")
     return memo
+
+
+def _is_table(table: object, columns: Mapping[Any, Any]) -> bool:
+    if not isinstance(table, pd.DataFrame):
+        return False
+    if [*table.index.names, *table.columns] != [*columns]:
+        return False
+    cells = [*map(table.index.get_level_values, range(table.index.nlevels)), *(cell for _, cell in table.items())]
+    return all(isinstance(x, kind) for column, kind in zip(cells, columns.values(), strict=True) for x in column)
+
+
+def _check_settings(stored: Field, encoding: Encoding) -> list[list[str]]:
+    """Gives each outcome's factors."""
+    factors = []
+    for response, own in zip(encoding.responses, stored["list"].items(len(encoding.responses)), strict=True):
+        settings = [setting["list"].items(3) for setting in own["list"].items()]
+        needed = {name for v in response.predictors for name in encoding.columns(v)}
+        own.require(sorted(name.text() for name, _, _ in settings) == sorted(needed), "the predictors' columns")
+        for _, values, _ in settings:
+            values.require({*map(type, _read_cells(values))} in ({str}, {float}), "text or numbers")
+        factors.append([name.text() for name, _, is_factor in settings if is_factor.whole(0, 2)])
+    return factors
 
 
 def write_value(value: object) -> Any:
@@ -101,7 +100,7 @@ def write_value(value: object) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, pd.DataFrame):
-        cells = [write_value(tuple(column)) for _, column in value.items()]
+        cells = [{"numbers": [*x]} if x.dtype.kind == "f" else write_value(tuple(x)) for _, x in value.items()]
         return {"table": {"index": _write_labels(value.index), "columns": _write_labels(value.columns), "cells": cells}}
     if isinstance(value, tuple):
         return {"numbers": value} if {*map(type, value)} == {float} else {"list": list(map(write_value, value))}
@@ -122,7 +121,10 @@ def read_value(stored: Field) -> Any:
         return tuple(map(Field.number if kind == "numbers" else read_value, content.items()))
     table = stored["table"]
     index, columns = _read_labels(table["index"]), _read_labels(table["columns"])
-    cells = [_read_cells(column, len(index)) for column in table["cells"].items(len(columns))]
+    cells = [
+        pd.Series(_read_cells(column, len(index)), dtype=float if "numbers" in column.members() else None).array
+        for column in table["cells"].items(len(columns))
+    ]
     return pd.DataFrame(dict(enumerate(cells)), index).set_axis(columns, axis=1)
 
 

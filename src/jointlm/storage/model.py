@@ -109,7 +109,8 @@ def _used_levels(encoding: Encoding, j: int, stored: Field) -> dict[int, Mask]:
 def write_restrictions(restricted: Restricted) -> Document:
     beta, structure = restricted.beta, restricted.structure
     return {
-        "coefficients": beta and {"R": sparse(beta.R), "b0": packed(beta.origin), "free": packed(beta.free * 1.0)},
+        "coefficients": beta
+        and {"R": sparse(beta.R), "b0": packed(beta.origin), "free": packed(beta.free.astype(float))},
         "sigma": {
             "given": packed(structure.origin, symmetric=True),
             "rows": structure.a,

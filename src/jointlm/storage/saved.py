@@ -17,7 +17,8 @@ from jointlm.results.goodness import Goodness
 from jointlm.results.inference import Inference
 from jointlm.results.result import Result
 from jointlm.storage import model, uncertainty
-from jointlm.storage.derived import StoredMeans, read_derived, write_derived, write_means
+from jointlm.storage.derived import read_derived, write_derived
+from jointlm.storage.means import StoredMeans, write_means
 from jointlm.storage.record import CHECKS, OPTIONS, provenance, remarks
 from jointlm.storage.values import Damaged, Document, Field, dumps, plain
 from jointlm.storage.writing import replace_file
@@ -107,7 +108,7 @@ def read(stored: Field, env: Mapping[str, object]) -> Result:
         indefinite=tuple(block.indices(q) for block in stored["indefinite"].items()),
     )
     stored["residual_df"].require(coefficients.kenward_roger or (inference.nu > 0).all(), "positive")
-    data, derived = stored["data"], read_derived(stored["derived"], parameters)
+    data, derived = stored["data"], read_derived(stored["derived"], parameters.encoding)
     return Result(
         options=_options(stored["options"]),
         inference=inference,

@@ -88,8 +88,9 @@ def _read_slopes(stored: Field, structure: Structure, Phi: Array) -> Forms:
 
 
 def _read_effects(stored: Field, shape: tuple[int, ...], adjustment: KenwardRoger | None) -> Effects:
-    m, many = len(adjustment.w) if adjustment else None, len(stored["plain"].array(None, None))
-    weights, lift = stored["weights"].sparse(shape[0]), stored["lift"].array(None, adjustment and len(adjustment.Phi))
+    m, bases = (len(adjustment.w), len(adjustment.Phi)) if adjustment else (None, None)
+    many = len(stored["plain"].array(None, None))
+    weights, lift = stored["weights"].sparse(shape[0]), stored["lift"].array(None, bases)
     fits = many and weights.shape[1] and weights.shape[1] % many == 0 and lift.shape[1] + many * len(lift) == shape[1]
     stored.require(fits, "of the size of the coefficients")
     plain, adjusted = (stored[name].array(many, many) for name in ("plain", "adjusted"))
@@ -106,7 +107,7 @@ def write_sigma_errors(errors: SigmaErrors) -> Document:
     assert isinstance(errors, Wishart)
     return {
         "kind": "wishart",
-        "observed": packed(errors.patterns.observed * 1.0),
+        "observed": packed(errors.patterns.observed.astype(float)),
         "counts": packed(errors.patterns.counts),
         "Sigma": packed(errors.Sigma),
         "weights": packed(errors.weights),
