@@ -1,6 +1,5 @@
-"""Maximum likelihood and REML: where to start, which maximum to keep, and its covariance."""
+"""Maximum likelihood and REML: which maximum to keep, and its covariance."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +8,11 @@ from jointlm.core.estimate import Estimate
 from jointlm.core.failure import Cause, Failure
 from jointlm.core.kenward import kenward_roger
 from jointlm.core.likelihood import Likelihood, Point
-from jointlm.core.linalg import Array, cholesky, independent, invert_triangle
+from jointlm.core.linalg import Array, cholesky, invert_triangle
 from jointlm.core.search import Lost, climb
+from jointlm.core.starts import Starts
 from jointlm.core.structure import Structure
 from jointlm.core.system import System
-
-_AMPLE = 10  # rows for each coefficient and covariance of an outcome, past which one start is enough
-_RANDOM_STARTS = 6
-_CHEAP = 3e5  # numbers in a Hessian and in Φ, up to which random starts are affordable
 
 
 def maximise(system: System, structure: Structure, reml: bool) -> Estimate:
@@ -70,20 +66,24 @@ def _root_of_inverse(H: Array) -> Array:
 
 def _best(likelihood: Likelihood) -> tuple[Point, int]:
     """The highest of the maxima. If a climb rose above it on the way to a singular Σ, it is not the estimate."""
+    starts, ends = Starts(likelihood), 0
     best: tuple[Point, int] | None = None
     lost: Lost | None = None
-    for count, S in enumerate(_starts(likelihood)):
+    for count, S in enumerate(starts):
+        if count >= starts.enough(rivals=ends + bool(lost) > 1):
+            break
         try:
             start = likelihood.at(likelihood.structure.nearest(S))
-            point, steps = climb(start)
+            point, steps = climb(start, best and best[0])
         except Lost as failure:
             lost = failure if lost is None or failure.deviance < lost.deviance else lost
             continue
         except np.linalg.LinAlgError:
             continue
-        if count == 0 and _unrivalled(start, point):
+        if count == 0 and starts.unrivalled(start, point):
             return point, steps
-        if not _is_saddle(point) and (best is None or point.deviance < best[0].deviance - 1e-7):
+        ends += best is None or point is not best[0]
+        if (best is None or point.deviance < best[0].deviance - 1e-7) and not _is_saddle(point):
             best = point, steps
     if best is None or (lost is not None and lost.deviance < best[0].deviance - 1e-6):
         raise lost or Failure(Cause.FLAT)
@@ -98,41 +98,3 @@ def _is_saddle(point: Point) -> bool:
             raise
         return True
     return False
-
-
-def _unrivalled(start: Point, point: Point) -> bool:
-    """Rival maxima come with few rows, or with a model so at odds with the data that Σ̂ ends far from the moments."""
-    system = point.likelihood.system
-    q, together = len(point.Sigma), system.patterns.together[point.likelihood.structure.live]
-    moved = np.abs(point.whitener @ (start.Sigma - point.Sigma) @ point.whitener.T).max()
-    return bool(q == 1 or (together.min() >= _AMPLE * (q + max(system.spans.widths)) and moved < 0.25))
-
-
-def _starts(likelihood: Likelihood) -> Iterator[Array]:
-    """Moments of the least-squares residuals; no correlation; moments with no exclusion trusted; seeded draws."""
-    system, q = likelihood.system, len(likelihood.structure.origin)
-    n = system.patterns.together
-    products = system.Y.T @ system.Y
-    rows = system.residual_df if likelihood.reml else likelihood.counts @ system.patterns.observed
-    variances = products.diagonal() / np.maximum(rows, 1)
-    variances = np.where(system.exact, np.maximum(variances, 1.0), variances)  # its variance is given, or tied
-    unit = np.sqrt(np.outer(variances, variances))
-
-    def scaled(S: Array) -> Array:
-        sd = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), 1))
-        correlation = S / np.outer(sd, sd)
-        np.fill_diagonal(correlation, 1)
-        return correlation * unit
-
-    yield scaled(products / np.maximum(n, 1) if not system.patterns.balanced else products)
-    yield np.diag(variances)
-    if likelihood.structure.size**2 + system.rank**2 > _CHEAP:
-        return
-    Q = independent(system.spans.X)[0]
-    E = system.Y - Q @ (Q.T @ system.Y)
-    yield scaled(E.T @ E + 1e-3 * np.diag(products.diagonal()))
-    generator = np.random.default_rng(0)
-    for _ in range(_RANDOM_STARTS):
-        draws = generator.normal(size=(q + 1, q))
-        inflation = np.exp(generator.uniform(0, 1.5, q))
-        yield scaled(draws.T @ draws) * np.outer(inflation, inflation)

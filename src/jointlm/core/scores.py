@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointlm.core.estimate import Estimate
-from jointlm.core.linalg import ALIASED, Array, Index, independent, lengths, solve
+from jointlm.core.linalg import ALIASED, Array, Index, batches, independent, lengths, solve
 from jointlm.core.structure import Structure
 
 
@@ -57,19 +57,22 @@ def added_to_system(estimate: Estimate, W: Array, j: int, own: Array, pool: Arra
 
 
 def zero_covariances(estimate: Estimate, structure: Structure, a: Index, b: Index) -> Array:
-    """For each entry (a, b) held at zero, the score statistic for freeing it: χ² on 1 df, NaN without shared rows."""
-    patterns, m, k = estimate.system.patterns, structure.size, len(a)
-    ties = None
-    if structure.ties is not None:
-        ties = np.block([[structure.ties, np.zeros((len(structure.a), k))], [np.zeros((k, m)), np.eye(k)]])
-    wider = Structure(structure.origin, np.concatenate([structure.a, a]), np.concatenate([structure.b, b]), ties)
-    W = patterns.precisions(estimate.Sigma)[0]
-    U = patterns.times(estimate.E, W)
+    """For each entry (a, b) held at zero, a score statistic against it: χ² on 1 df, NaN without shared rows.
+
+    The direction is Σ (E_ab + E_ba) Σ, which with complete rows gives n r². That of E_ab + E_ba alone would test a
+    partial correlation, and miss an outcome that covaries with two others that are much alike.
+    """
+    patterns, Sigma = estimate.system.patterns, estimate.Sigma
+    W = patterns.precisions(Sigma)[0]
+    U, WS = patterns.times(estimate.E, W), W @ Sigma
     # Count each unit for its share of the weighted residuals, which allows for the fitted coefficients.
-    nW = (patterns.counts * np.vdot(estimate.E, U) / patterns.together.trace())[:, None, None] * W
-    if not structure.size:
-        nW = patterns.counts[:, None, None] * W
-    gradient, information = wider.fold(nW.sum(axis=0) - U.T @ U), wider.pairing(W, nW)
-    nuisance = solve(information[:m, :m], information[:m, m:])
-    variance = 2 * (information.diagonal()[m:] - (information[:m, m:] * nuisance).sum(axis=0))
-    return (gradient[m:] - gradient[:m] @ nuisance) ** 2 / np.where(variance > 0, variance, np.nan)  # type: ignore[no-any-return]
+    n = patterns.counts * (np.vdot(estimate.E, U) / patterns.together.trace() if structure.size else 1)
+    slope, K = np.tensordot(n, W, 1) - U.T @ U, Sigma @ WS
+    by_outcome, crossed = WS.transpose(2, 1, 0), []
+    for at in batches(len(a), len(Sigma) * max(W.shape[:2])):
+        crossed.append(2 * structure.fold((by_outcome[a[at]] * n) @ by_outcome[b[at]].swapaxes(1, 2)))
+    cross = np.concatenate(crossed)
+    nuisance = solve(structure.pairing(W, n[:, None, None] * W), cross.T).T
+    score = 2 * (Sigma @ slope @ Sigma)[a, b] - nuisance @ structure.fold(slope)
+    information = 2 * n @ (K[:, a, a] * K[:, b, b] + K[:, a, b] ** 2) - (cross * nuisance).sum(axis=1)
+    return score**2 / np.where((patterns.together[a, b] > 0) & (information > 0), 2 * information, np.nan)

@@ -8,7 +8,9 @@ from jointlm.core.linalg import Array, solve
 from jointlm.core.moments import SINGULAR
 
 _TOLERANCE = 1e-9  # of a step, relative to Σ
-_MOST_STEPS = 300
+_MOST_STEPS = 200
+_NEAR = 0.1
+_STIFF = 1e-6  # a patterned Σ has no whitened directions, so this close to singular its Hessian is mostly rounding
 _LEFT = 0.05  # every step leaves this share of any variance
 _LONGEST = 1e30
 
@@ -21,13 +23,16 @@ class Lost(Failure):
         self.deviance = point.deviance
 
 
-def climb(point: Point) -> tuple[Point, int]:
-    """The point where the gradient vanishes, and the steps taken."""
+def climb(point: Point, known: Point | None = None) -> tuple[Point, int]:
+    """The point where the gradient vanishes, and the steps taken. A climb that nears a `known` maximum ends there."""
     variances, first = point.Sigma.diagonal(), _slack(point, point.Sigma.diagonal())
     previous, damping, newton = np.inf, 1e-2, False
+    edge = SINGULAR if point.likelihood.structure.separable else max(SINGULAR, min(_STIFF, first / 100))
     for steps in range(_MOST_STEPS):
-        if (slack := _slack(point, variances)) < SINGULAR:
+        if (slack := _slack(point, variances)) < edge:
             break
+        if known and point.deviance >= known.deviance and distance(point, known) < _NEAR:
+            return known, steps
         tolerance = max(_TOLERANCE, 2e-15 / slack)
         if not newton:
             size = np.abs(step := _em(point)).max()
@@ -48,8 +53,13 @@ def climb(point: Point) -> tuple[Point, int]:
         if following is None:
             break
         point = following
-    near_edge = _slack(point, variances) < max(1e-4 * first, SINGULAR)
+    near_edge = _slack(point, variances) < max(first / 100, edge)
     raise Lost(Cause.BOUNDARY if near_edge else Cause.NO_CONVERGENCE, point, variances)
+
+
+def distance(point: Point, other: Point) -> float:
+    """How far Σ is from the other's, relative to that."""
+    return float(np.abs(other.whitener @ (point.Sigma - other.Sigma) @ other.whitener.T).max())
 
 
 def _slack(point: Point, variances: Array) -> float:
