@@ -129,6 +129,14 @@ def test_saved_constants_win_over_env(path):
     assert jointlm.load(path, env={"k": 7}).estimate("k").estimate.item() == ENV["k"]
 
 
+def test_saving_never_replaces_the_data(tmp_path):
+    rows().to_csv(data := tmp_path / "rows.csv")
+    before = data.read_bytes()
+    with pytest.raises(DataError, match="not a saved fit"):
+        fitted("given", data).save(data)
+    assert data.read_bytes() == before
+
+
 def test_the_same_fit_gives_the_same_bytes(path):
     fitted("incomplete").save(path)
     first = path.read_bytes()

@@ -34,7 +34,9 @@ def is_file(model: str) -> bool:
 
 def is_saved_fit(model: str) -> bool:
     """No spec begins with a brace."""
-    return model.endswith(".json") or (os.path.isfile(model) and read_text(model).lstrip().startswith("{"))
+    return (is_file(model) and model.endswith(".json")) or (
+        os.path.isfile(model) and read_text(model).lstrip().startswith("{")
+    )
 
 
 def located(error: JointlmError, name: str) -> str:

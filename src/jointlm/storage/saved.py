@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from hashlib import sha256
 from numbers import Real
 from pathlib import Path
@@ -28,14 +29,25 @@ _KIND = "jointlm fit"
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
+    _refuse_other_files(path)
     with single_blas_thread():
         document = plain(write(result))
     replace_file(path, [dumps(sealed(document)).encode()])
 
 
+def _refuse_other_files(path: str | os.PathLike[str]) -> None:
+    """One slip of the name would destroy the data or the spec."""
+    target = Path(os.path.expanduser(path))
+    with suppress(OSError):  # writing will say what is wrong
+        if target.suffix != ".json" and target.is_file():
+            with target.open("rb") as file:
+                if file.read(1) not in (b"", b"{"):
+                    raise DataError(f"{path} exists and is not a saved fit. Choose another name, ending in .json.")
+
+
 def load(path: str | os.PathLike[str], env: Mapping[str, object]) -> Result:
     try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+        with Path(os.path.expanduser(path)).open(encoding="utf-8-sig") as file:
             start = file.read(1024)  # so that a huge file of data is refused at once
             document = json.loads(start + file.read()) if start.lstrip().startswith("{") else {}
     except OSError as error:
@@ -83,7 +95,7 @@ def write(result: Result) -> Document:
         "indefinite": inference.indefinite,
         "residual_df": inference.nu,
         "reference": uncertainty.write_reference(inference.reference.stored()),
-        "constants": {name: float(value) for name, value in inference.env.items() if isinstance(value, Real)},
+        "constants": {str(name): float(value) for name, value in inference.env.items() if isinstance(value, Real)},
         "means": write_means(result),
         "derived": write_derived(result),
     }

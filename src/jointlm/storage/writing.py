@@ -12,7 +12,7 @@ from jointlm.errors import JointlmError
 def replace_file(path: str | os.PathLike[str], pieces: Iterable[bytes]) -> None:
     """Write beside the file, then rename. An old file keeps its permissions, and a link to it stays a link."""
     try:
-        target = Path(path).expanduser()
+        target = Path(os.path.expanduser(path))
         if _is_stream(target):
             with target.open("ab") as stream:
                 stream.writelines(pieces)
