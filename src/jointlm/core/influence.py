@@ -54,7 +54,7 @@ class Influence:
 
     @property
     def size(self) -> int:
-        return self.maps.shape[2]
+        return int(self.maps.shape[2])
 
     def residuals(self, block: Block) -> Array:
         """(n, q), whitened."""
@@ -121,16 +121,16 @@ class Products:
     def scores(self, block: Block, e: Array) -> Array:
         v, structure = by_pattern(self.mix, block.pattern, e[:, :, None])[:, :, 0], self.structure
         products = structure.tie(v[:, structure.a] * v[:, structure.b] * (2 * structure.half))
-        return products - block.count[:, None] * self._expected[block.pattern]  # type: ignore[no-any-return]
+        return products - block.count[:, None] * self._expected[block.pattern]
 
 
 def by_pattern(A: Array, pattern: Index, x: Array) -> Array:
     """(n, q, k): each row's x times its pattern's matrix."""
     if A.shape[1] == 1:
-        return x * A[pattern]  # type: ignore[no-any-return]
+        return x * A[pattern]
     if len(A) == 1 and x.shape[2] == 1:
         return (x[:, :, 0] @ A[0].T)[:, :, None]  # type: ignore[no-any-return]
-    return (A[0] if len(A) == 1 else A[pattern]) @ x  # type: ignore[no-any-return]
+    return (A[0] if len(A) == 1 else A[pattern]) @ x
 
 
 def whiteners(Sigma: Array, pairs: Mask, order: Index) -> tuple[Array, Array]:

@@ -32,7 +32,7 @@ def adjust(K: Array, e: Array, power: float) -> tuple[Leverage, Array, Array]:
     """
     p = K.shape[2]
     if K.shape[1] > p + 1:
-        T = np.linalg.qr(np.concatenate([K, e[:, :, None]], axis=2), mode="r")
+        T = np.asarray(np.linalg.qr(np.concatenate([K, e[:, :, None]], axis=2), mode="r"))
         K, e = np.ascontiguousarray(T[:, :p, :p]), T[:, :p, p]
     H = K @ K.swapaxes(1, 2)
     h = np.sqrt(np.einsum("gij,gij->g", H, H))

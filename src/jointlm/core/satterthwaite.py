@@ -46,7 +46,7 @@ class Diagonal:
     @property
     def rest(self) -> Array:
         """At least the terms with g ≠ h, by Cauchy and Schwarz and since the K_h'K_h sum to at most I."""
-        return 2 * self.size * np.minimum(self.size, self.peak)  # type: ignore[no-any-return]
+        return 2 * self.size * np.minimum(self.size, self.peak)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +130,7 @@ def _applied(clusters: Leverage, C: Array) -> Array:
 def _b(clusters: Leverage, C: Array) -> Array:
     (B, r, p), (k, m, _) = clusters.K.shape, C.shape
     KC = _applied(clusters, C).transpose(1, 0, 3, 2).reshape(B, k * m, r)
-    return (KC @ (clusters.A @ clusters.K)).reshape(B, k, m, p).swapaxes(0, 1)  # type: ignore[no-any-return]
+    return (KC @ (clusters.A @ clusters.K)).reshape(B, k, m, p).swapaxes(0, 1)
 
 
 def _moments(b: Array) -> Array:

@@ -138,7 +138,7 @@ def _model_errors(solution: Solution) -> str:
 def _robust_errors(solution: Solution, robust: Robust, checks: Checks) -> Iterator[str]:
     yield robust.description(solution)
     if (hidden := np.flatnonzero(robust.coefficients.hidden(robust.coefficients.each))).size:
-        names = listing(map(solution.problem.parameters.name, hidden), 3)
+        names = listing(map(solution.problem.parameters.name, hidden.tolist()), 3)
         yield f"There are none for {names}, which too few clusters determine, or which are absorbed."
     if isinstance(robust.sigma_errors, NoSigmaErrors) and solution.restricted.structure.size:
         yield 'There are none for Σ; vcov="bootstrap" gives them.'
@@ -169,7 +169,7 @@ def _coefficients(solution: Solution) -> Coefficients:
 
 def _linked(solution: Solution) -> Array:
     linked = solution.estimate.system.linked
-    return (linked[:, None] == linked).astype(float)
+    return (linked[:, None] == linked).astype(float)  # type: ignore[no-any-return]
 
 
 def _residual_df(solution: Solution) -> Array:
@@ -181,7 +181,7 @@ def _residual_df(solution: Solution) -> Array:
 def _warnings(solution: Solution, inference: Inference) -> Iterator[str]:
     options, parameters = solution.options, inference.parameters
     if inference.coefficients.aliased.any():
-        names = listing(map(parameters.name, np.flatnonzero(inference.coefficients.aliased)))
+        names = listing(map(parameters.name, np.flatnonzero(inference.coefficients.aliased).tolist()))
         yield f"{names} is aliased: earlier columns already span it, so it has no estimate and shows as NaN."
     if solution.endogeneity:
         yield f'method="{options.method}" is biased here: {solution.endogeneity}'

@@ -62,7 +62,7 @@ def _restoring(solution: Solution, drift: Array) -> Array:
     """Factors for θ. A cluster's copies share its fixed effects, so a draw divides Σ̂ by too many residual df."""
     Sigma, structure = solution.estimate.Sigma, solution.restricted.structure
     ratio = np.sqrt(Sigma.diagonal() / np.maximum((Sigma + structure.unfold(drift)).diagonal(), 1e-300))
-    return (ratio[structure.a] * ratio[structure.b])[structure.free]  # type: ignore[no-any-return]
+    return (ratio[structure.a] * ratio[structure.b])[structure.free]
 
 
 def _draws(solution: Solution, sample: Gathered) -> Iterator[Estimate]:
@@ -89,7 +89,7 @@ def _part(block: Block, times: Index) -> Part:
     Z, levels = block.Z * np.sqrt(times)[:, None], None
     if block.level is not None:
         codes, at = np.unique(block.level, return_inverse=True)
-        sums = csr_array((Z[:, 0], (at, np.arange(len(Z))))) @ Z
+        sums = np.asarray(csr_array((Z[:, 0], (at, np.arange(len(Z))))) @ Z)
         levels = Levels(codes, sums[:, 0], sums / sums[:, :1])
         Z -= Z[:, :1] * levels.means[at]
     return Part(triangle(Z), int(block.count @ times), 0.0, levels)

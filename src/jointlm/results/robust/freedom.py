@@ -55,7 +55,7 @@ class _Cr2:
 
     def _seen(self, contrast: Contrast) -> Array:
         z, blind = contrast.A @ self.coefficients.root, self.coefficients.blind
-        return z - z @ blind.T @ blind  # type: ignore[no-any-return]
+        return z - z @ blind.T @ blind
 
     def _single(self, directions: Array) -> Array:
         return self._wishart(directions[:, None])
@@ -69,7 +69,7 @@ class _Cr2:
         each = self.coefficients.each
         z = self._seen(each)[~self.coefficients.hidden(each)]
         z = z[z.any(axis=1)]
-        return z / lengths(z.T)[:, None]  # type: ignore[no-any-return]
+        return z / lengths(z.T)[:, None]
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class QuarticDf(_Cr2):
     T: Array
 
     def _wishart(self, C: Array) -> Array:
-        return C.shape[1] * (C.shape[1] + 1) / quartic_total(self.T, C)
+        return C.shape[1] * (C.shape[1] + 1) / quartic_total(self.T, C)  # type: ignore[no-any-return]
 
     def stored(self) -> "QuarticDf":
         return self

@@ -37,8 +37,8 @@ def linearise(solution: Solution) -> Linearised:
     root, inverse = roots(Phi, system.rank)
     mix, moments = whiten, None if stage is None else stage.A @ root
     if stage and weighted and not stage.common:
-        weigh = stage.weighted_moments(Sigma)[0]
-        mix, moments = colour.swapaxes(1, 2), weigh.T @ (weigh @ moments)
+        weigh, A = stage.weighted_moments(Sigma)
+        mix, moments = colour.swapaxes(1, 2), weigh.T @ (A @ root)
     maps = on_raw(solution, stacked.designs, system.lift @ root) if moments is None else _projected(solution, moments)
     residual = outcome_columns(solution) - on_raw(solution, stacked.designs, estimate.beta[:, None])[:, :, 0].T
     influence = Influence(maps, residual, whiten, mix, level_means(solution), absorbed.has if absorbed else None)
@@ -55,7 +55,7 @@ def on_raw(solution: Solution, designs: Sequence[Design], M: Array) -> Array:
 def outcome_columns(solution: Solution) -> Array:
     """(raw columns, q)."""
     columns = np.array(solution.problem.study.raw.outcomes)[list(solution.problem.encoding.kept)]
-    return (np.arange(solution.stacked.Z.shape[1])[:, None] == columns).astype(float)
+    return (np.arange(solution.stacked.Z.shape[1])[:, None] == columns).astype(float)  # type: ignore[no-any-return]
 
 
 def level_means(solution: Solution) -> Array | None:

@@ -54,7 +54,7 @@ class Leverages:
         def summarise(block: Block, size: int) -> S:
             return function(_adjusted(influence, block, influence.residuals(block), size, POWERS["cr2"])[0])
 
-        return self.clusters.reduce(summarise, add, _width(influence))
+        return self.clusters.reduce(summarise, add, _width(influence))  # type: ignore[no-any-return]
 
     def diagonal(self, C: Array) -> Diagonal:
         """A light pass, which needs only the rows of the hypotheses and takes each leverage for the largest."""
@@ -65,7 +65,7 @@ class Leverages:
             KC = narrow.cells(block).reshape(len(block) // size, size * len(narrow.maps), k, m)
             return Diagonal.of_rows(KC.transpose(2, 0, 1, 3), odds)
 
-        return self.clusters.reduce(summarise, add, _width(narrow))
+        return self.clusters.reduce(summarise, add, _width(narrow))  # type: ignore[no-any-return]
 
 
 def lags_for(options: Options, units: int) -> int:
@@ -118,7 +118,7 @@ def _corrected(clusters: Clusters, influence: Influence, vcov: str, products: Pr
         scores = _with_products(scores, products, block, e, size)
         return Meat(scores.T @ scores, blind, float(leverage.odds.max(initial=0)), (leverage,) if hold else ())
 
-    return clusters.reduce(summarise, add, _width(influence))
+    return clusters.reduce(summarise, add, _width(influence))  # type: ignore[no-any-return]
 
 
 def _adjusted(influence: Influence, block: Block, e: Array, size: int, power: float) -> tuple[Leverage, Array, Array]:
