@@ -30,7 +30,7 @@ def steps(spec: str, data, options: dict) -> list[float]:
 
 def main(*shapes: str) -> None:
     warnings.simplefilter("ignore", jointlm.ModelWarning)
-    print("| Shape | `vcov` | Clusters | Fit | `df` | A joint test |\n| --- | --- |" + " ---: |" * 4)
+    print("| Rows | `vcov` | Clusters | Fit | `df` | A joint test |\n| --- | --- |" + " ---: |" * 4)
     for name in shapes or ("small", "tall"):
         data, predictors = make(SHAPES[name])
         for vcov, size in CASES:
@@ -39,8 +39,9 @@ def main(*shapes: str) -> None:
                 rows = data.assign(site=np.arange(len(data)) % clusters)
                 options = {"vcov": vcov} | ({"draws": DRAWS} if vcov == "bootstrap" else {})
                 least = np.min([steps(spec, rows, options) for _ in range(20 if len(data) < 1000 else 1)], axis=0)
+                over = f"{clusters:,}" if size > 1 else "units"
                 cells = " | ".join(f"{x:.1f} s" if x > 0.1 else f"{1000 * x:.1f} ms" for x in least)
-                print(f"| {name} | `{vcov}` | {f'{clusters:,}' if size > 1 else 'units'} | {cells} |", flush=True)
+                print(f"| {len(data):,} | `{vcov}` | {over} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
