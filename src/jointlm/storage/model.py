@@ -45,7 +45,7 @@ def read_model(model: Field, spec: Spec, env: Mapping[str, object]) -> tuple[Par
     model["by_levels"].require(bool(levels) == bool(spec.by), "given just when the spec has by(…)")
     expanded, dot = expand_outcomes(spec, model["dot"].texts())
     outcomes = model["outcomes"].items(len(expanded) * (len(levels) or 1))
-    scopes = [_restored(state, env) for state in model["variables"].items(len(levels) or 1)]
+    scopes = [_restored(state, spec, env) for state in model["variables"].items(len(levels) or 1)]
     needed = {expr for equation in expanded for expr in equation.expressions()}
     model["variables"].require(all(needed <= scope.kinds.keys() for scope in scopes), "those of the spec")
     encoding = encode(spec, expanded, dot, scopes, levels)
@@ -75,7 +75,8 @@ def _frozen(encoding: Encoding, scope: Variables) -> Document:
     }
 
 
-def _restored(stored: Field, env: Mapping[str, object]) -> Variables:
+def _restored(stored: Field, spec: Spec, env: Mapping[str, object]) -> Variables:
+    stored["unit"].require(stored["unit"].value in (None, spec.by and spec.by.unit.text), "null, or the unit of by(…)")
     facts = {asked: fact.value for asked, fact in stored["facts"].members().items()}
     return Variables.restore(stored.value | {"facts": _renamed(facts, {v: k for k, v in _FACTS.items()})}, env)
 
