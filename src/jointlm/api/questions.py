@@ -69,11 +69,11 @@ class FitQuestions:
         kinds: str | Sequence[str] = sigma.KINDS,
         pairs: Sequence[tuple[str, str]] | None = None,
     ) -> pd.DataFrame:
-        """Each "variance", "covariance" and "correlation" of the errors, or some `kinds` and `pairs`, with intervals."""
+        """Each "variance", "covariance" and "correlation" of the errors, or some `kinds` and `pairs`, with bounds."""
         return sigma.sigma_table(self._result, alpha, kinds, pairs)
 
     def anova(self) -> pd.DataFrame:
-        """Type II tests of each term, per outcome and jointly; with identical right sides, the multivariate ones too."""
+        """Type II tests of each term, per outcome and jointly; with identical right sides, multivariate ones too."""
         with single_blas_thread():
             return anova.anova(self._result)
 

@@ -56,7 +56,7 @@ def adjusted_means(
             grid = Grid(predictor, j, own[j], [*compared, *within], cells[j])
             labels, L, constant = _contrasts(grid, compared, contrast, control) if contrast else _means(grid)
             parts.append((labels.assign(**{"": name}), L, constant, _others(grid)))
-    return _together(result, parts, ["contrast"] + by if contrast else factors + by)
+    return _together(result, parts, ["contrast", *by] if contrast else factors + by)
 
 
 def _together(result: Result, parts: list[tuple[pd.DataFrame, Sparse, Array, str]], columns: list[str]) -> Means:
