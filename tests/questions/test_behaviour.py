@@ -51,7 +51,7 @@ def test_a_saved_fit_gives_the_same_answers(spec, options, trial, tmp_path):
         lambda f: f.anova(),
         lambda f: f.glance(),
         lambda f: f.sigma_table(),
-        lambda f: f.means("trt", weights="observed"),
+        lambda f: f.means("trt"),
         lambda f: f.diagnostics().tests,
         lambda f: f.predict(trial[:9], conditional=True),
     )

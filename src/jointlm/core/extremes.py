@@ -55,7 +55,7 @@ class Extremes:
         beyond[radius <= 0] = 1
         exceeds = np.where(self.centres > 0, beyond, 1 - beyond)
         each = exceeds @ self.every
-        return self.size * np.divide(exceeds @ self.largest, each, out=np.ones(len(each)), where=each > 0)  # type: ignore[no-any-return]
+        return self.size * np.divide(exceeds @ self.largest, each, out=np.ones(len(each)), where=each > 0)
 
 
 def _primes(count: int) -> Array:

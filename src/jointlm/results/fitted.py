@@ -58,7 +58,7 @@ def augmented(result: Result) -> pd.DataFrame:
     """The data with `.fitted` and `.resid` columns, named after their outcome if there are several."""
     study = result.with_rows("augment").problem.study
     names = [outcome.name for outcome in study.encoding.spec.outcomes]
-    added = {}
+    added: dict[str, Array] = {}
     for kind, frame in ((".fitted", fitted_values(result)), (".resid", fitted_values(result, residuals=True))):
         values = study.panel.long_rows(study.encoding, frame.to_numpy().T) if study.panel else frame.to_numpy().T
         added |= {kind if len(names) == 1 else f"{kind}_{name}": x for name, x in zip(names, values, strict=True)}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from jointlm.compiler.designs import Design
 from jointlm.core import multivariate
-from jointlm.core.linalg import ALIASED, Array, Index, independent, invert_triangle, lengths, solve
+from jointlm.core.linalg import ALIASED, Index, independent, invert_triangle, lengths, solve
 from jointlm.errors import FitError, JointlmError, listing
 from jointlm.results.distributions import f_tail
 from jointlm.results.estimates import picking
@@ -89,8 +89,8 @@ def _hypothesis(inference: Inference, effects: Sequence[_Effect]) -> "csr_array[
     L, last = _estimable(inference, coefficients)
     related = last < len(coefficients) - size
     if inference.restricted.beta is not None:
-        slopes = inference.substituted(L)
-        slopes = slopes[:, np.unique(slopes.indices)].toarray()
+        free = inference.substituted(L)
+        slopes = free[:, np.unique(free.indices)].toarray()
         # A coefficient that is fixed at another value than 0 stays, for the test to say so.
         kept = independent(slopes.T)[2] | (~related & ~slopes.any(axis=1) & (L @ inference.coefficients.beta != 0))
         L, related = L[kept], related[kept]
@@ -144,7 +144,7 @@ def _multivariate(result: Result, effects: Sequence[_Effect], residual_df: int) 
         maps = [_hypothesis(inference, [effects[j]]) for j in kept]
         if not (df := maps[0].shape[0]):
             return
-        gaps: Array = (vstack(maps) @ inference.coefficients.beta).reshape(len(kept), df)
+        gaps = np.array([L @ inference.coefficients.beta for L in maps])
         V = inference.coefficients.covariance(inference.coefficients.contrast(maps[0]), adjusted=False)
         found = multivariate.criteria(gaps @ solve(V, gaps.T) * Sigma[0, 0], E, df, residual_df)
     except (JointlmError, np.linalg.LinAlgError):  # the joint Wald test says why

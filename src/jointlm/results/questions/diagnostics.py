@@ -26,7 +26,7 @@ _HYPOTHESES = {
     "first stage": "the instruments say nothing about the column",
     "Sargan": "the outcome's instruments are unrelated to its errors (Holm-adjusted)",
     "Hansen-Sargan": "all instruments are unrelated to the errors",
-    "Hausman": "3SLS is consistent, as 2SLS is",
+    "Hausman": "3SLS is consistent, as 2SLS is (on systemfit's df, which make it slow to reject)",
     "Wu-Hausman": "the outcome's predictors are exogenous",
     "Mardia": "the errors are jointly normal",
     "Mardia skewness": "the errors are jointly normal",

@@ -15,7 +15,8 @@ def glance(result: Result) -> pd.DataFrame:
         return mcelroy_r_squared(solution), *adjusted_r_squared(solution, goodness.r_squared).tolist()
 
     mcelroy, *adjusted = remembered(result, "r_squared", further)
-    row = {"method": options.method, "vcov": options.vcov, "nobs": result.nobs, "outcomes": len(names)}
+    row: dict[str, object] = {"method": options.method, "vcov": options.vcov, "nobs": result.nobs}
+    row |= {"outcomes": len(names)}
     row |= {"llf": goodness.llf, "aic": result.aic, "bic": result.bic, "mcelroy_r_squared": mcelroy}
     for kind, values in (("r_squared", goodness.r_squared), ("adj_r_squared", adjusted)):
         row |= {f"{kind}_{name}": value for name, value in zip(names, values, strict=True)}

@@ -51,7 +51,7 @@ class Grid:
             average = csr_array(kron(eye_array(self.size(shown)), csr_array(weights[None]), format="csr"))
             added = sum((as_numbers(rows[v]) for v in response.offsets if (v, v) in terms), np.zeros(rows.size))
             constant += (average @ np.where(predictor.undefined(rows, self.j, variables), np.nan, added))[at]
-            Z += (average @ predictor.raw_rows(raw.builder(rows), slice(None)) @ self._only(terms))[at]
+            Z = Z + (average @ predictor.raw_rows(raw.builder(rows), slice(None)) @ self._only(terms))[at]
         return product(Z, predictor.maps[self.j]), constant
 
     def _groups(self) -> dict[frozenset[str], list[tuple[int, ...]]]:
@@ -96,7 +96,7 @@ class Grid:
             if not inside.any():
                 raise DataError('no row has the levels that at= gives, so there are no observed weights. Use "equal".')
             totals = np.zeros(shape)
-            np.add.at(totals, tuple(at[name][inside] for name in counted), cells.iloc[inside, -1].to_numpy(float))
+            np.add.at(totals, tuple(at[name][inside] for name in counted), cells[""].to_numpy(float)[inside])
             weights = totals[tuple(points[name] for name in counted)]
         return weights / weights.sum()  # type: ignore[no-any-return]
 

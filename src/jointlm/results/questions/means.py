@@ -97,7 +97,7 @@ def _with_choices(own: list[dict[str, Setting]], shown: list[str], at: object) -
 
 
 def _chosen(name: str, given: Any, defaults: list[Setting]) -> tuple[Value, ...]:
-    values = list(given) if pd.api.types.is_list_like(given) and getattr(given, "ndim", 1) else [given]
+    values = list(given) if pd.api.types.is_list_like(given) else [given]
     if not isinstance(defaults[0].values[0], str):
         if not values or not all(isinstance(value, Real) and np.isfinite(float(value)) for value in values):
             raise SpecError(f"at[{name!r}] must be one or more finite numbers, not {given!r}.")
@@ -152,7 +152,11 @@ def _contrasts(grid: Grid, compared: list[str], kind: str, control: object) -> t
     names = [f"{levels[a]} - {levels[b]}" for a, b in zip(first, second, strict=True)]
     if "contrast" in groups:
         raise SpecError("a table of contrasts has a column contrast of its own. Rename that of the data.")
-    return groups.loc[groups.index.repeat(len(names))].assign(contrast=names * len(groups)), product(C, L), C @ constant
+    return (
+        groups.loc[groups.index.repeat(len(names))].assign(contrast=names * len(groups)),
+        product(C, L),
+        np.asarray(C @ constant),
+    )
 
 
 def _others(grid: Grid) -> str:

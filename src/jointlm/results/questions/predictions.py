@@ -63,7 +63,7 @@ class _Forecast:
             if self.interval:
                 Z, weights = self.predictor.raw_rows(build, at), self._weights(rows)[at]
                 slopes = [Z @ to_slopes for to_slopes in self.predictor.maps]
-                for j in np.flatnonzero(np.isnan(Y[at]).any(axis=0)):
+                for j in np.flatnonzero(np.isnan(Y[at]).any(axis=0)).tolist():
                     out[at, j, 1:] = self._spread(j, out[at, j, 0], slopes, given, weights).T
         settled = np.stack([Y, Y - Y, Y, Y][: out.shape[2]], axis=2)  # an observed value is its own interval
         return np.where(np.isnan(settled), out, settled)

@@ -9,7 +9,7 @@ from scipy import special
 
 from jointlm.compiler.rows import Rows
 from jointlm.core import multivariate
-from jointlm.core.linalg import Array, invert_triangle, triangle
+from jointlm.core.linalg import Array, invert_triangle, lengths, qr, triangle
 from jointlm.results.fitted import Fitted
 from jointlm.results.predictor import Predictor
 from jointlm.results.result import Result
@@ -43,12 +43,14 @@ def normality(result: Result) -> Iterator[tuple[str, str, str, float, float, flo
     problem, q = result.with_rows("Mardia's test").problem, len(result.encoding.kept)
     fitted, table = Fitted(problem.rule, Predictor.of(result)), problem.study.table
     T = table.reduce(lambda rows: triangle(_complete(fitted, rows)), lambda a, b: triangle(np.concatenate([a, b])))
+    T = qr(T)[1]  # a few rows are left as they are
     n = round(float(T[:, 0] @ T[:, 0]))
     about, skewness = f"{n:,} complete rows", n * q**3 <= _MOST_PRODUCTS
-    if n <= q + 1 or (np.abs((T := np.linalg.qr(T, mode="r")).diagonal()) <= 1e-5 * np.linalg.norm(T, axis=0)).any():
+    if n <= q + 1 or (np.abs(T.diagonal()) <= 1e-5 * lengths(T)).any():
         yield "Mardia", f"{about}: too few, or singular", "", np.nan, np.nan, np.nan
         return
-    sums = table.reduce(partial(_moments, fitted, np.sqrt(n) * invert_triangle(T)[:, 1:], skewness), np.add)
+    whitener = np.sqrt(n) * invert_triangle(T)[:, 1:]
+    sums = table.reduce(partial(_moments, fitted, whitener, skewness), lambda a, b: a + b)
     chi2, df, z = multivariate.mardia(sums[:-1].reshape(q * q, q), sums[-1], n)
     about_skew, chi2 = (about, chi2) if skewness else (f"{about}: too many for {q} outcomes", np.nan)
     yield "Mardia skewness", about_skew, "χ²", chi2, df, float(special.chdtrc(df, chi2))

@@ -49,7 +49,7 @@ class Zeros:
 
     def lacking(self, k: int, term: Term) -> Mask:
         """The columns of a term that outcome k leaves out."""
-        return self._outside[k, self._spans[id(term)]] > 0  # type: ignore[no-any-return]
+        return self._outside[k, self._spans[id(term)]] > 0
 
     def behind(self, j: int, lift: Array) -> list[str]:
         """For each of some coefficients of outcome j, given by their rows of `lift`: its zeros, weightiest first."""
