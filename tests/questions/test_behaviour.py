@@ -141,6 +141,10 @@ def test_conditional_predictions_and_distances_follow_the_normal_formulas(trial)
         assert_allclose(row.distance, trial.w[label] * own @ np.linalg.solve(fit.sigma.loc[own.index, own.index], own))
 
 
+def test_no_rows_give_no_predictions(trial):
+    assert jointlm.fit("y1 ~ age * trt", trial).predict(trial[:0], interval="prediction").shape == (0, 4)
+
+
 def test_predicted_shares_add_up(trial):
     new = trial[:4].assign(s1=[np.nan, 0.3, 0.3, np.nan], s2=[np.nan, np.nan, 0.2, 0.4], s3=[np.nan] * 3 + [0.1])
     assert_allclose(jointlm.fit(SHARES, trial).predict(new, conditional=True).sum(axis=1), 1)

@@ -66,7 +66,7 @@ class Predictor:
     def __call__(self, rows: Rows) -> Array:
         """(n, q), with offsets. NaN where a predictor is missing, or the fit does not determine the mean."""
         build, means = self.raw.builder(rows), np.empty((rows.size, self._B.shape[1]))
-        for at in batches(rows.size, min(32 * self.raw.width, 2**16)):  # a block should stay in the cache
+        for at in batches(rows.size, min(32 * self.raw.width, 2**16)) if rows.size else ():  # cache-sized blocks
             Z, codes = build(at), build.codes(at)
             means[at] = _times(Z, codes, self._B)
             for j, null in self._nulls.items():

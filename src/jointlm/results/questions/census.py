@@ -65,7 +65,7 @@ def settings(result: Result) -> list[dict[str, Setting]]:
 
 
 def frequencies(result: Result) -> tuple[pd.DataFrame, ...]:
-    """For each outcome, the combinations of its factors' levels that occur. A column without a name has their weight."""
+    """For each outcome, the combinations of its factors' levels that occur. A nameless column has their weight."""
 
     def compute() -> tuple[pd.DataFrame, ...]:
         factors = [[name for name, setting in own.items() if setting.factor] for own in settings(result)]
