@@ -99,7 +99,7 @@ class Fit(FitQuestions, FitDisplay, FitStorage):
     @property
     def B(self) -> pd.DataFrame:
         """The coefficients as E[Y] = X B has them: 0 where an outcome leaves a column out."""
-        return matrices.Grid(self._inference.parameters).frame(self.params.to_numpy(np.float64))
+        return matrices.Grid(self._inference.parameters).frame(np.asarray(self.params, np.float64))
 
     @property
     def sigma(self) -> pd.DataFrame:

@@ -129,5 +129,5 @@ def picking(at: Index, count: int) -> "csr_array[np.float64]":
 
 
 def _covariance(inference: Inference, linear: Linear) -> Array:
-    inference.refuse_indefinite(inference.involved(linear).any(axis=0, keepdims=True))
+    inference.refuse_indefinite(np.atleast_2d(inference.involved(linear).any(axis=0)))
     return inference.covariance(linear, inference.contrast(linear))

@@ -96,7 +96,7 @@ def _check(inference: Inference, linear: Linear, labels: Sequence[str]) -> None:
             f"{labels[int(estimable.argmin())]} is not estimable: it changes with an aliased coefficient, "
             "which the data do not determine. Take the redundant term out of the formula."
         )
-    inference.refuse_indefinite(inference.involved(linear).any(axis=0, keepdims=True))
+    inference.refuse_indefinite(np.atleast_2d(inference.involved(linear).any(axis=0)))
 
 
 def _reduced(inference: Inference, linear: Linear, labels: Sequence[str]) -> Linear:
