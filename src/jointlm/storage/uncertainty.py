@@ -52,6 +52,9 @@ def read_coefficients(stored: Field, count: int, structure: Structure, errors: S
         size = part["Phi"]["shape"].items(2)[0].whole(0, len(cov) + 1)
         part.require(stored["absorbed"] or size == len(cov), "as large as the covariance")
         Phi, w = part["Phi"].array(size, size, symmetric=True), errors.w_root @ errors.w_root.T
+        values = np.linalg.eigvalsh(Phi)
+        definite = values.min(initial=0) >= -1e-6 * values.max(initial=0) and Phi.any() == cov[:size, :size].any()
+        part["Phi"].require(definite, "a covariance matrix")
         Lambda = (cov[:size, :size] - Phi) / 2
         adjustment = KenwardRoger(Phi, Lambda, w, _read_slopes(part, structure, Phi), structure, errors.L)
     effects = _read_effects(stored["absorbed"], lift.shape, adjustment) if stored["absorbed"] else None
