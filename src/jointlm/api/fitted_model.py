@@ -8,7 +8,6 @@ import pandas as pd
 from jointlm.api.display import FitDisplay
 from jointlm.api.questions import FitQuestions
 from jointlm.api.storage import FitStorage
-from jointlm.api.warning import warn as warn
 from jointlm.compiler.options import Options
 from jointlm.core.linalg import Array
 from jointlm.data import single_blas_thread

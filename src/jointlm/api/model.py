@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from jointlm.api.display import ModelDisplay
-from jointlm.api.fitted_model import Fit, warn
+from jointlm.api.fitted_model import Fit
+from jointlm.api.warning import warn
 from jointlm.compiler.options import Options, resolve
 from jointlm.compiler.problem import Problem, pose, rule_for
 from jointlm.compiler.restrictions import Matrices, Restricted

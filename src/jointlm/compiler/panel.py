@@ -27,6 +27,9 @@ class Key:
     codes: Index
     values: "pd.Index[Any]"
 
+    def name(self, position: int) -> str:
+        return f"{self.values.name} {self.values[position]}"
+
     @classmethod
     def of(cls, column: Column, name: str) -> "Key":
         if not isinstance(column, Coded):
@@ -207,10 +210,6 @@ def widen(panel: Panel, encoding: Encoding, scopes: Sequence[Variables], chosen:
     keep = present.any(axis=0)
     for response in encoding.responses:
         lost[response.left, f"no row for the {panel.by.unit.text}"] = int((keep & ~present[response.level]).sum())
-
-    def where(unit: int) -> str:
-        return f"{panel.by.unit.text} {panel.unit.values[unit]}"
-
-    source = from_columns({"unit": np.arange(units, dtype=float)}, panel.unit.values, where)
+    source = from_columns({"unit": np.arange(units, dtype=float)}, panel.unit.values, panel.unit.name)
     reader = LongReader(values, keep, chosen.weights, chosen.cluster, chosen.left_out or Counter(), +lost)
     return Table(source, Request(("unit",)), reader)

@@ -112,7 +112,7 @@ class Builder:
         product, offsets, cell, stride = np.ones((1, n)), np.zeros(1, np.intp), np.zeros(n, np.intp), 1
         out[:] = 0
         for v, size in zip(term.variables, term.shape, strict=True):
-            if (values := self.values[v]) is None or not size:
+            if (values := self.values[v]) is None or not size * n:
                 return
             if values.dtype.kind == "f":
                 product = (values[at].reshape(n, size).T[:, None] * product).reshape(-1, n)

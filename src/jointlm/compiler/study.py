@@ -50,13 +50,8 @@ def first_look(spec: Spec, source: Source, env: Mapping[str, object]) -> Study:
     )
 
 
-def predictors_in(encoding: Encoding, source: Source) -> Table:
-    """New data, of which only the predictors are read, with the state of the fit."""
-    needed = set().union(*(response.predictors for response in encoding.responses))
-    return variables_in(encoding, source, needed)
-
-
 def variables_in(encoding: Encoding, source: Source, variables: set[int]) -> Table:
+    """New data, of which only these variables are read, with the state of the fit."""
     expressions = list(dict.fromkeys(encoding.variables[v].expr for v in sorted(variables)))
     scopes = [scope.select(expressions) for scope in encoding.scopes]
     if absent := [name for name in scopes[0].request.names if name not in source.names]:
