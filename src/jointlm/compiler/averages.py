@@ -23,21 +23,20 @@ def average(study: Study, rule: Rule, expr: Expr) -> float:
         mask = rule(read(chunk)).mask
         return np.ones((len(rule.encoding.responses), chunk.size), bool) if mask is None else mask
 
-    def totals(chunk: Chunk, used: Mask) -> Array:
+    def totals(chunk: Chunk, mask: Mask) -> Array:
         values = as_numbers(scope.evaluate(chunk)[expr])
-        values = values[used & ~np.isnan(values)]
+        values = values[mask.any(axis=0) & ~np.isnan(values)]
         return np.array([values.sum(), len(values)])
 
     if study.panel is None:
         names = tuple(dict.fromkeys(ours.names + theirs.names))
         request = Request(names, ours.labels - set(theirs.names) | theirs.labels, max(ours.history, theirs.history))
-        total, count = study.source.reduce(request, lambda chunk: totals(chunk, observed(chunk).any(axis=0)), np.add)
+        total, count = study.source.reduce(request, lambda chunk: totals(chunk, observed(chunk)), lambda a, b: a + b)
     elif theirs.history:
         raise SpecError("under by(…), lag and diff can stand in formulas only.", expr.span)
     else:
         mask = np.hstack([observed(chunk) for chunk in study.table.source.chunks(ours)])
-        used = study.panel.long_rows(rule.encoding, mask).any(axis=0)
-        total, count = totals(study.source.gather(theirs, "by(…)"), used)
+        total, count = totals(study.source.gather(theirs, "by(…)"), study.panel.long_rows(rule.encoding, mask))
     if not count or not np.isfinite(total):
         raise DataError(f"{text(expr)} has no finite mean on the rows used.", expr.span)
     return float(total / count)

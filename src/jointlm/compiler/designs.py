@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -134,16 +135,19 @@ def build_design(encoding: Encoding, raw: RawColumns, j: int, side: Side, used: 
         picked, factors, mixes, shape = np.array([source.start]), [], [], []
         for v, variable, reduced in zip(numbers, variables, contrasts, strict=True):
             axis = source.variables.index(v)
-            factor, columns, mix = None, np.arange(source.shape[axis]), None
-            if isinstance(variable.kind, Categorical):
-                factor, columns, mix = _code(variable, variable.kind, used[v][j], reduced, encoding.names[j])
+            factor, columns, mix = (
+                _code(variable, variable.kind, used[v][j], reduced, encoding.names[j])
+                if isinstance(variable.kind, Categorical)
+                else (None, np.arange(source.shape[axis]), None)
+            )
             picked = (int(np.prod(source.shape[:axis])) * columns[:, None] + picked).ravel()
             factors.append(factor)
             mixes.append((mix, len(columns)))
             shape.append(len(columns) if mix is None else mix.shape[1])
         matrix = None
         if any(mix is not None for mix, _ in mixes):
-            matrix = reduce(np.kron, [np.eye(size) if mix is None else mix for mix, size in reversed(mixes)])
+            matrices: list[Any] = [np.eye(size) if mix is None else mix for mix, size in reversed(mixes)]
+            matrix = reduce(np.kron, matrices)
         terms.append(Term(numbers, variables, tuple(factors), picked.tolist(), matrix, tuple(shape)))
     return Design(tuple(terms))
 

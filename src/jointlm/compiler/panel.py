@@ -207,7 +207,7 @@ def widen(panel: Panel, encoding: Encoding, scopes: Sequence[Variables], chosen:
                 wide[at] = x[keep]
                 for gap in find_gaps([x])[0].values():
                     lost += count_lost(encoding, v, gap & keep, chunk)
-    keep = present.any(axis=0)
+    keep = np.asarray(present.any(axis=0))
     for response in encoding.responses:
         lost[response.left, f"no row for the {panel.by.unit.text}"] = int((keep & ~present[response.level]).sum())
     source = from_columns({"unit": np.arange(units, dtype=float)}, panel.unit.values, panel.unit.name)

@@ -92,7 +92,7 @@ class Parameters:
 
     def _lookup(self, j: int, loose: bool) -> _Meanings:
         if (j, loose) not in self._lookups:
-            self._lookups[j, loose] = lookup = {}
+            lookup: _Meanings = {}
 
             def add(pieces: tuple[str, ...], columns: tuple[int, ...], what: str) -> None:
                 key = _unordered(pieces) if loose else ":".join(pieces)
@@ -105,6 +105,7 @@ class Parameters:
                     add(theirs, (column,), f"the column {design.names[column]}")
                 if term.variables:
                     add(tuple(v.name for v in term.variables), _in_name_order(term, span), f"the term {term.label}")
+            self._lookups[j, loose] = lookup
         return self._lookups[j, loose]
 
 

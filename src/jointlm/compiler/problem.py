@@ -10,7 +10,7 @@ import numpy as np
 from jointlm.compiler import tally
 from jointlm.compiler.averages import average
 from jointlm.compiler.designs import Design, build_design
-from jointlm.compiler.encoding import Encoding
+from jointlm.compiler.encoding import Encoding, Side
 from jointlm.compiler.observed import Rule
 from jointlm.compiler.options import Options
 from jointlm.compiler.parameters import Parameters
@@ -71,8 +71,9 @@ class Problem:
     def restrict(self, matrices: Matrices | None = None) -> Restricted:
         """The restrictions. Derived quantities and planned tests are checked too, before any fit."""
         evaluator = Evaluator(self.parameters, lambda _: 0.0, self.mean, self.study.env)
-        for named in (*self.encoding.spec.of(Definition), *self.encoding.spec.of(PlannedTest)):
-            evaluator.quantities(named.name)
+        for statement in self.encoding.spec.statements:
+            if isinstance(statement, Definition | PlannedTest):
+                evaluator.quantities(statement.name)
         return restrict(evaluator, matrices)
 
 
@@ -90,8 +91,8 @@ def from_tally(study: Study, rule: Rule, summary: Tally) -> Problem:
     tally.check_patterns(len(summary.parts), len(encoding.responses))
     _check(rule, summary)
 
-    def designs(sides: Sequence[object]) -> tuple[Design, ...]:
-        return tuple(build_design(encoding, study.raw, j, side, summary.used) for j, side in enumerate(sides))  # type: ignore[arg-type]
+    def designs(sides: Sequence[Side]) -> tuple[Design, ...]:
+        return tuple(build_design(encoding, study.raw, j, side, summary.used) for j, side in enumerate(sides))
 
     parameters = Parameters(encoding, designs([response.right for response in encoding.responses]))
     instruments = designs([r.instruments or r.right for r in encoding.responses]) if rule.instrumented else None
@@ -115,7 +116,7 @@ def _row_counts(rule: Rule, summary: Tally) -> list[RowCount]:
         for (v, cause), count in sorted(summary.lost.items()):
             if v in variables and used < summary.rows:
                 level = rule.encoding.variables[v].level
-                causes |= {cause if level == response.level else f"{cause} in {rule.encoding.levels[level]}": count}  # type: ignore[arg-type]
+                causes |= {cause if level == response.level else f"{cause} in {rule.encoding.levels[level]}": count}
         found.append(RowCount(used, summary.rows - used, dict(causes)))
     return found
 
@@ -124,7 +125,7 @@ def _check(rule: Rule, summary: Tally) -> None:
     names = rule.encoding.names
     if not (seen := _patterns(summary, len(names)).any(axis=0)).all():
         j = int(seen.argmin())
-        causes = summary.left_out | _row_counts(rule, summary)[j].causes  # type: ignore[operator]
+        causes = summary.left_out | _row_counts(rule, summary)[j].causes
         why = listing((f"{cause} ({count:,})" for cause, count in causes.items()), 8) or "the data have no rows"
         if rule.complete and len(names) > 1 and summary.rows:
             raise FitError(f'no row is complete: {why}. "reml", "ml" and "ols" can use incomplete rows.')

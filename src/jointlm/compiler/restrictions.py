@@ -46,7 +46,7 @@ class Restricted:
         """The same slopes as matrices A_i, such that quantity i moves by tr(A_i dΣ) over the likelihood's outcomes."""
         A = np.zeros((S.shape[0], len(self.embed), len(self.embed)))
         A[:, *np.tril_indices(len(self.embed))] = S.toarray() / 2
-        return self.embed.T @ (A + A.swapaxes(1, 2)) @ self.embed
+        return self.embed.T @ (A + A.swapaxes(1, 2)) @ self.embed  # type: ignore[no-any-return]
 
 
 def restrict(evaluator: Evaluator, matrices: Matrices | None = None) -> Restricted:
@@ -112,7 +112,7 @@ def _adding_up(parameters: Parameters, group: Shares) -> Iterator[Form]:
     encoding, span = parameters.encoding, group.statement.span if group.statement else None
     if any(encoding.responses[j].offsets for j in group.outcomes):
         raise SpecError("outcomes that add up cannot have offsets.", span)
-    columns: dict[object, dict[int, float]] = {}
+    columns: dict[tuple[frozenset[int], frozenset[str]], dict[int, float]] = {}
     codings: dict[frozenset[int], tuple[int, object]] = {}
     for j in group.outcomes:
         design = parameters.designs[j]
@@ -128,7 +128,7 @@ def _adding_up(parameters: Parameters, group: Shares) -> Iterator[Form]:
     constant = next(filter(None, (_constant_term(parameters.designs[j]) for j in group.outcomes)), None)
     if constant is None and group.total:
         raise SpecError(f"outcomes that add up to {group.total:g} need an intercept.", span)
-    for (numbers, _), slopes in columns.items():  # type: ignore[misc]
+    for (numbers, _), slopes in columns.items():
         yield Form(-group.total if constant and numbers == frozenset(constant.numbers) else 0.0, slopes)
 
 

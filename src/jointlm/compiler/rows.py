@@ -157,7 +157,8 @@ class WideReader:
 
 def find_gaps(values: Sequence[Values | None]) -> tuple[dict[int, Mask], dict[int, Mask]]:
     """Where each variable is missing, and where it is infinite, for those that are anywhere."""
-    gaps, infinite = {}, {}
+    gaps: dict[int, Mask] = {}
+    infinite: dict[int, Mask] = {}
     for v, x in enumerate(values):
         if x is None or not len(x):
             continue
@@ -167,7 +168,7 @@ def find_gaps(values: Sequence[Values | None]) -> tuple[dict[int, Mask], dict[in
         elif not np.vdot(x, x) < np.inf:  # one quick pass clears most columns
             for found, rows in ((gaps, np.isnan(x)), (infinite, np.isinf(x))):
                 if rows.any():
-                    found[v] = rows if rows.ndim == 1 else rows.any(axis=1)
+                    found[v] = np.asarray(rows if rows.ndim == 1 else rows.any(axis=1))
     return gaps, infinite
 
 

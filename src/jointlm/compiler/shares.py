@@ -76,6 +76,6 @@ def suspected(Y: Array, constant: Array) -> tuple[Index, float] | None:
     return members, next((value for value in roundest if abs(value - total) <= slack), total)
 
 
-def statement(encoding: Encoding, members: list[int], total: float) -> str:
+def statement(encoding: Encoding, members: Index, total: float) -> str:
     """The statement that would declare these outcomes to add up."""
     return f"{' + '.join(text(Name(encoding.names[j])) for j in members)} = {total:.9g}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -124,9 +125,6 @@ def _by_level(
     return Study(encoding, panel.source, env, table, replace(panel, keep=chosen.keep), warnings, notes)
 
 
-def _env_at(env: Mapping[str, object], rows: Index, size: int) -> dict[str, object]:
+def _env_at(env: Mapping[str, Any], rows: Index, size: int) -> dict[str, object]:
     """The caller's values, with those that have one for each row cut down to these rows."""
-    return {
-        name: np.asarray(value)[rows] if np.shape(value)[:1] == (size,) else value  # type: ignore[arg-type]
-        for name, value in env.items()
-    }
+    return {name: np.asarray(value)[rows] if np.shape(value)[:1] == (size,) else value for name, value in env.items()}

@@ -47,11 +47,11 @@ class Effects:
 
     def covariance(self, c: Contrast, adjusted: bool) -> Array:
         assert c.levels is not None
-        return (c.levels @ self._spread(self.adjusted if adjusted else self.plain) @ c.levels.T).toarray()
+        return (c.levels @ self._spread(self.adjusted if adjusted else self.plain) @ c.levels.T).toarray()  # type: ignore[no-any-return]
 
     def variances(self, c: Contrast, adjusted: bool) -> Array:
         assert c.levels is not None
-        return (c.levels @ self._spread(self.adjusted if adjusted else self.plain)).multiply(c.levels).sum(axis=1)  # type: ignore[return-value]
+        return (c.levels @ self._spread(self.adjusted if adjusted else self.plain)).multiply(c.levels).sum(axis=1)  # type: ignore[no-any-return]
 
     def gradients(self, c: Contrast, U: Array, d: Contrast, V: Array) -> Array:
         assert c.levels is not None

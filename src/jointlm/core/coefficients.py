@@ -62,7 +62,8 @@ class Coefficients:
 
     def estimable(self, L: Matrix) -> Mask:
         """Which rows of L β the data and the restrictions determine."""
-        return (np.abs(L @ self.null) <= 10 * ALIASED * (abs(L) @ np.abs(self.null))).all(axis=1)  # type: ignore[no-any-return]
+        moved = np.abs(L @ self.null) > 10 * ALIASED * (abs(L) @ np.abs(self.null))
+        return np.asarray(~moved.any(axis=1))
 
     def covariance(self, c: Contrast, adjusted: bool = True) -> Array:
         """Without `adjusted`, the covariance before Kenward and Roger's adjustment."""

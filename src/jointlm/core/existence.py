@@ -44,7 +44,7 @@ def check_bounded(system: System, structure: Structure) -> None:
 def _check_block(system: System, block: Index) -> None:
     patterns, inside = system.patterns, np.zeros(system.Y.shape[1], bool)
     inside[block] = True
-    whole = patterns.observed[:, block].all(axis=1)
+    whole = np.asarray(patterns.observed[:, block].all(axis=1))
     rows, n = whole[patterns.group], patterns.counts[whole].sum()
     X, Y = system.spans.X[:, inside[system.spans.owner]], system.Y[:, block]
     # Sigma is singular to working precision well before lm would alias a column.

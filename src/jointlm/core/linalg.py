@@ -77,7 +77,7 @@ def cholesky(A: Array) -> Array:
     L, failed = lapack.dpotrf(A, lower=True)
     if failed or not np.isfinite(L[-1, -1]):
         raise np.linalg.LinAlgError
-    return L
+    return L  # type: ignore[no-any-return]
 
 
 def invert(A: Array) -> tuple[Array, float]:
@@ -94,7 +94,7 @@ def solve(A: Array, b: Array) -> Array:
 
 def components(linked: Mask) -> Index:
     """For each node of a symmetric graph, the first node that it is connected to."""
-    label = np.arange(len(linked))
+    label: Index = np.arange(len(linked))
     while True:
         lowest: Index = np.where(linked, label, label[:, None]).min(axis=1)
         if (lowest == label).all():

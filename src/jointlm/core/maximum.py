@@ -14,8 +14,12 @@ from jointlm.core.starts import Starts
 from jointlm.core.structure import Structure
 from jointlm.core.system import System
 
+MOST_COVARIANCES = 120 * 121 // 2  # the Hessian has their square
+
 
 def maximise(system: System, structure: Structure, reml: bool) -> Estimate:
+    if structure.size > MOST_COVARIANCES:
+        raise Failure(Cause.TOO_LARGE)
     likelihood = Likelihood(system, structure, reml)
     if structure.size:
         point, steps = _best(likelihood)

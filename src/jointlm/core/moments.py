@@ -34,9 +34,9 @@ def divisors(system: System, divisor: Divisor) -> Array:
     if divisor == "n":
         return n
     if divisor == "max":
-        return n - np.maximum.outer(p, p)
+        return n - np.maximum.outer(p, p)  # type: ignore[no-any-return]
     spare = np.maximum(n - p, 0)
-    return np.sqrt(spare * spare.T)
+    return np.sqrt(spare * spare.T)  # type: ignore[no-any-return]
 
 
 def least_squares(system: System, structure: Structure, divisor: Divisor, stage: FirstStage | None = None) -> Estimate:

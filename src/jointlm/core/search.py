@@ -74,7 +74,7 @@ def _metric(point: Point) -> Array:
     system, structure = likelihood.system, likelihood.structure
     n = max(1, (likelihood.counts @ system.patterns.observed).max() - likelihood.reml * min(system.spans.widths))
     if structure.separable:
-        return 2 * n * structure.half  # type: ignore[no-any-return]
+        return 2 * n * structure.half
     W = (point.whitener.T @ point.whitener)[None]
     return structure.pairing(W, n * W)
 

@@ -61,7 +61,8 @@ class Starts:
         likelihood, system = self.likelihood, self.likelihood.system
         rows = system.residual_df if likelihood.reml else likelihood.counts @ system.patterns.observed
         variances = (system.Y**2).sum(axis=0) / np.maximum(rows, 1)
-        return np.where(system.exact, np.maximum(variances, 1.0), variances)  # its variance is given, or tied
+        # An outcome that is fitted exactly gets this far only if its variance is given, or tied.
+        return np.asarray(np.where(system.exact, np.maximum(variances, 1.0), variances))
 
     @cached_property
     def _saturated(self) -> Array:
@@ -76,4 +77,4 @@ class Starts:
         sd = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), 1) / self._variances)
         scaled = S / np.outer(sd, sd)
         np.fill_diagonal(scaled, self._variances)
-        return scaled
+        return scaled  # type: ignore[no-any-return]

@@ -63,7 +63,7 @@ class System:
     @property
     def rank(self) -> int:
         """The number of free coefficients."""
-        return self.lift.shape[1] if self.N is None else self.N.shape[1]
+        return len((self.lift if self.N is None else self.N).T)
 
     @cached_property
     def residual_df(self) -> Array:

@@ -12,13 +12,13 @@ from jointlm.errors import SpecError
 def t_tail(statistic: Array, df: Array) -> Array:
     """P(T > statistic)."""
     normal = np.isinf(df)
-    return np.where(normal, special.ndtr(-statistic), special.stdtr(np.where(normal, 1, df), -statistic))
+    return np.where(normal, special.ndtr(-statistic), special.stdtr(np.where(normal, 1, df), -statistic))  # type: ignore[no-any-return]
 
 
 def t_critical(tail: float | Array, df: Array) -> Array:
     """The value that T exceeds with probability `tail`."""
     normal = np.isinf(df)
-    return -np.where(normal, special.ndtri(tail), special.stdtrit(np.where(normal, 1, df), tail))
+    return -np.where(normal, special.ndtri(tail), special.stdtrit(np.where(normal, 1, df), tail))  # type: ignore[no-any-return]
 
 
 def f_tail(statistic: float, df_num: float, df_denom: float) -> float:
@@ -30,7 +30,7 @@ def f_tail(statistic: float, df_num: float, df_denom: float) -> float:
 def variance_bound(value: Array, error: Array, tail: float | Array) -> Array:
     """By Satterthwaite's χ² with this mean and error, which for one regression is exact. A small tail is the lower."""
     df = 2 * (value / error) ** 2
-    return df * value / special.chdtri(df, tail)
+    return df * value / special.chdtri(df, tail)  # type: ignore[no-any-return]
 
 
 def holm(p: Array) -> Array:

@@ -11,6 +11,7 @@ from jointlm.compiler.problem import Problem
 from jointlm.compiler.rows import Rows
 from jointlm.core.failure import Cause, Failure
 from jointlm.core.linalg import Index
+from jointlm.core.maximum import MOST_COVARIANCES
 from jointlm.core.structure import Structure
 from jointlm.errors import FitError, listing
 from jointlm.language import Name, text
@@ -75,8 +76,9 @@ def _words(cause: Cause, names: Sequence[str], options: Options) -> str:
             )
         case Cause.TOO_LARGE:
             return (
-                "the model is too large for REML, which needs the square of the coefficients for each entry of Σ. "
-                'Use method="ml" or "sur", or missing="drop" if there are incomplete rows.'
+                f"the model is too large for a likelihood. Σ may have {MOST_COVARIANCES:,} free entries, and REML needs "
+                'the square of the coefficients for each. Use method="sur", a simpler pattern for Σ or, under REML, '
+                'method="ml" or missing="drop".'
             )
 
 
@@ -86,8 +88,8 @@ def refuse_undeclared_shares(problem: Problem, structure: Structure) -> None:
     for block in structure.blocks:
         outcomes = [encoding.kept[j] for j in block]
         columns, rows = [0, *(raw.outcomes[j] for j in outcomes)], []
-        for part, whole in zip(problem.tally.parts.values(), problem.observed[:, outcomes].all(axis=1), strict=True):
-            if whole and len(block) > 1:
+        for part, whole in zip(problem.tally.parts.values(), problem.observed[:, outcomes].tolist(), strict=True):
+            if all(whole) and len(block) > 1:
                 rows.append(part.T[:, columns])
                 if part.levels:
                     rows.append(np.sqrt(part.levels.weights)[:, None] * part.levels.means[:, columns])
@@ -112,5 +114,5 @@ def _add_up(problem: Problem, members: Index, total: float) -> bool:
             values = values[:, observed.mask[members].all(axis=0)]
         return np.bincount(shares.beyond_rounding(values, total), minlength=2)
 
-    met, missed = problem.study.table.reduce(misses, np.add)
+    met, missed = problem.study.table.reduce(misses, lambda a, b: a + b)
     return bool(missed <= met / 10)  # a few mistyped rows do not make shares any less singular

@@ -32,8 +32,8 @@ class Grid:
 
     @cached_property
     def _layout(self) -> tuple[list[str], Index]:
-        encoding, rows, labels, taken = self.parameters.encoding, {}, [], set()
-        at = []
+        encoding, rows = self.parameters.encoding, dict[object, int]()
+        labels, taken, at = [], set(), []
         for response, design in zip(encoding.responses, self.parameters.designs, strict=True):
             for term, span in zip(design.terms, design.spans, strict=True):
                 for i, name in enumerate(design.names[span.start : span.stop]):
@@ -89,7 +89,7 @@ def sigma_restriction(parameters: Parameters, restricted: Restricted) -> tuple[p
     b, a = np.triu_indices(len(embed))
     check_size("S", len(embed) ** 2, structure.size)
     S = (embed @ structure.unfold(np.eye(structure.size)) @ embed.T)[:, a, b].T
-    names = [parameters.name(parameters.entry(j, k)) for j, k in zip(a, b, strict=True)]
+    names = [parameters.name(parameters.entry(j, k)) for j, k in zip(a.tolist(), b.tolist(), strict=True)]
     theta = [parameters.name(parameters.entry(kept[structure.a[r]], kept[structure.b[r]])) for r in structure.free]
     frame = pd.DataFrame(S, names, theta)
     return frame[sorted(theta, key=names.index)], pd.Series(

@@ -61,7 +61,7 @@ def adjusted_means(
 
 def _together(result: Result, parts: list[tuple[pd.DataFrame, Sparse, Array, str]], columns: list[str]) -> Means:
     tables, maps, constants, others = zip(*parts, strict=True)
-    labels = pd.concat(tables, ignore_index=True).reindex(columns=["", *columns])
+    labels: pd.DataFrame = pd.concat(tables, ignore_index=True).reindex(columns=["", *columns])
     remarks = pd.DataFrame({"at": np.repeat(others, list(map(len, tables)))})
     if hidden := hidden_scales(result.encoding):
         remarks["scale"] = [hidden.get(name, name) for name in labels[""]]
