@@ -1,6 +1,6 @@
 """The part `derived` of a saved fit: what `Result.memo` has from the rows and summaries, which are not saved."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,13 +18,14 @@ from jointlm.storage.values import Document, Field
 
 _ROWS_PER_CELL = 4  # a finer table of several factors is all but a list of the units
 
+_Columns = dict[str | None, tuple[type, ...]]  # a table's index and columns, with what their cells may be
 _TEXT, _NUMBER = (str,), (float, int)
-_SENSITIVITY = {
+_SENSITIVITY: _Columns = {
     **dict.fromkeys(("outcome", "term"), _TEXT),
     **dict.fromkeys(("estimate", "std_error", "estimate_without", "std_error_without", "error_cut"), _NUMBER),
     **dict.fromkeys(("zeros", "compared_with"), _TEXT),
 }
-_DIAGNOSTICS = {
+_DIAGNOSTICS: _Columns = {
     None: _NUMBER,  # the index
     **dict.fromkeys(("test", "outcome", "about", "distribution"), _TEXT),
     **dict.fromkeys(("statistic", "df_num", "df_denom", "p_value"), _NUMBER),
@@ -68,12 +69,12 @@ def read_derived(stored: Field, encoding: Encoding) -> dict[str, object]:
     factors = _check_settings(stored["settings"], encoding) if {"settings", "frequencies"} & memo.keys() else []
     if "frequencies" in memo:
         for table, names in zip(stored["frequencies"]["list"].items(q), factors, strict=True):
-            cells = {None: _NUMBER, **dict.fromkeys(names, _TEXT + _NUMBER), "": _NUMBER}
+            cells: _Columns = {None: _NUMBER, **dict.fromkeys(names, _TEXT + _NUMBER), "": _NUMBER}
             table.require(_is_table(read_value(table), cells), "a table of the factors' levels and their weights")
     return memo
 
 
-def _is_table(table: object, columns: Mapping[Any, Any]) -> bool:
+def _is_table(table: object, columns: _Columns) -> bool:
     if not isinstance(table, pd.DataFrame):
         return False
     if [*table.index.names, *table.columns] != [*columns]:
