@@ -4,7 +4,7 @@
     python benchmarks/optimiser.py --replay 1234
 
 The models have 2 to 12 outcomes and up to 500 rows, with restrictions, patterns in Σ, weights and missing values;
-one in four is false of its data. Every fit is summarised. Every refusal is judged, and a sample of the fits.
+one in four is false of its data. Every fit is summarised. A sample of the fits and of the refusals is judged.
 Verdicts in capitals are faults: their seeds are printed, and the exit status is 1.
 """
 
@@ -90,7 +90,7 @@ def judge(system, method, fit, starts, seed):
     return "BEATEN BY AN INTERIOR MAXIMUM" if higher[0].interior else "BEATEN TOWARDS THE BOUNDARY"
 
 
-def trial(seed, every, starts):
+def trial(seed, every, starts, refusals=1):
     """The seed; "fit" or the error, with its names and numbers blanked; the verdict."""
     system, method, _ = model_of(seed)
     with warnings.catch_warnings(), threadpool_limits(1):
@@ -107,7 +107,7 @@ def trial(seed, every, starts):
             if fit is not None or not isinstance(error, jointlm.JointlmError):
                 return seed, result, "CRASHED"
         warnings.simplefilter("ignore")
-        sampled = fit is None or seed // 2 % every == 0
+        sampled = seed // 2 % (refusals if fit is None else every) == 0
         return seed, result, judge(system, method, fit, starts, seed) if sampled else "not in the sample"
 
 
@@ -128,6 +128,7 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--every", type=int, default=10, help="judge one fit in so many")
+    parser.add_argument("--refusals", type=int, default=1, help="judge one refusal in so many")
     parser.add_argument("--starts", type=int, default=8)
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--replay", type=int, metavar="SEED", help="show one model, its fit and the search")
@@ -137,10 +138,12 @@ def main():
     counts, faults = Counter(), defaultdict(list)
     seeds = range(options.first, options.first + options.count)
     with get_context("spawn").Pool(options.jobs) as pool:
-        for seed, result, verdict in pool.imap(partial(trial, every=options.every, starts=options.starts), seeds, 10):
+        run = partial(trial, every=options.every, starts=options.starts, refusals=options.refusals)
+        for seed, result, verdict in pool.imap(run, seeds, 10):
             counts[result, verdict] += 1
             if verdict.isupper():
                 faults[verdict].append(seed)
+                print(f"seed {seed}: {verdict}", file=sys.stderr)
     print("| Result | Verdict | Models |\n| --- | --- | --: |")
     for (result, verdict), count in sorted(counts.items()):
         print(f"| {' '.join(result.split())} | {verdict} | {count:,} |")

@@ -1,5 +1,6 @@
 """Corners of the compiler that the tests of whole estimators do not reach."""
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,3 +58,24 @@ def test_an_unwritten_zero_is_tested_by_the_pairs_own_correlation():
     rows = pd.DataFrame({"a": shared + 0.01 * noise[0], "b": shared + 0.01 * noise[1], "c": shared + noise[2]})
     zeros = jointlm.fit("cbind(a, b, c) ~ 1; cov(a, b)", rows)._result.checks.zeros
     assert_allclose([check.statistic for check in zeros], 199 * rows.corr().c[:2] ** 2, rtol=1e-8)
+
+
+@pytest.mark.parametrize("levels", [3, 15, 50])
+def test_a_missing_level_does_not_reach_outcomes_without_the_factor(levels):
+    rng = np.random.default_rng(levels)
+    rows = pd.DataFrame(rng.normal(size=(400, 3)), columns=["x", "a", "b"])
+    rows["g"] = pd.Categorical.from_codes(np.where(rng.random(400) < 0.1, -1, np.arange(400) % levels), range(levels))
+    joint = jointlm.fit("a ~ x + g; b ~ x", rows, method="ols")
+    for formula in ("a ~ x + g", "b ~ x"):
+        assert_allclose(joint.params[formula[0]], jointlm.fit(formula, rows).params, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["ols", "sur", "ml", "reml"])
+def test_a_large_factor_can_be_the_only_term(method):
+    rows = pd.DataFrame({"y": np.random.default_rng(0).normal(size=200), "g": np.arange(200) % 50})
+    assert_allclose(jointlm.fit("y ~ 0 + factor(g)", rows, method=method).params, rows.groupby("g").y.mean())
+
+
+def test_ties_are_not_taken_for_zeros():
+    fit = jointlm.fit(datasets.path("translog").with_suffix(".jlm"), datasets.path("translog"))
+    assert (fit.sensitivity()["zeros"] == "").all()

@@ -16,7 +16,11 @@ TIED = Structure(BANDED.origin, BANDED.a, BANDED.b, np.repeat(np.eye(2), [4, 3],
 def test_contracting_equals_explicit_matrices(structure):
     rng = np.random.default_rng(0)
     bases = Columns(rng.normal(size=(20, 9)), (2, 0, 4, 3), Patterns(np.ones((1, 4), bool), np.array([20.0]), (20,)))
-    LW, Phi, w = rng.normal(size=(4, 4)), np.cov(rng.normal(size=(9, 30))), np.cov(rng.normal(size=(structure.size, 30)))
+    LW, Phi, w = (
+        rng.normal(size=(4, 4)),
+        np.cov(rng.normal(size=(9, 30))),
+        np.cov(rng.normal(size=(structure.size, 30))),
+    )
     U, V = rng.normal(size=(2, 9, 5))
     explicit = slopes.Explicit(slopes._matrices(bases, structure, LW[None]), Phi)
     contracted = slopes._Contracted(bases, structure, LW, Phi)

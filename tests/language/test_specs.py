@@ -15,7 +15,7 @@ cov(m.a, demand)
 same(*[x])
 var(demand) = 2 * var(m.a) = 4
 s1 + log(s2) = -1
-ratio := demand[price]/mean(x)
+ratio := demand[price] / mean(x)
 none := test(ratio = 1, *[x] = 0)
 by(firm, unit = year)
 instruments(0 + z)

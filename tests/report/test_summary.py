@@ -139,7 +139,7 @@ def test_zeros_are_checked_and_what_rests_on_them_is_shown(rows):
     assert zeros == "y2[x]"
     other, _, _, p = row(fit, "y2", after="zeros in Σ")
     assert other == "y3"
-    assert float(p) < 0.01
+    assert p == "<0.0001"
     assert "Warning: the bare cov" in str(fit)
 
 

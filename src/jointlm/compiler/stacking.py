@@ -139,6 +139,8 @@ def _obstacle(problem: Problem, restricted: Restricted, options: Options) -> str
     """Why the large factor cannot be absorbed, with the way out."""
     designs = problem.parameters.designs
     terms = [_large_term(problem, design) for design in designs]
+    if not any(terms):
+        return "it is only an instrument"
     if not problem.observed.all():
         return 'some rows are incomplete; missing="drop" leaves those out'
     if options.instrumented or problem.encoding.shares:

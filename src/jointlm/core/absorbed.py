@@ -80,7 +80,7 @@ def recover(estimate: Estimate, absorbed: Absorbed, order: Index, weighted: bool
     by_outcome = [absorbed.coding[:, j * L : (j + 1) * L] for j in range(len(G))]
     spread = np.zeros((absorbed.coding.shape[0], len(order)))  # the slope of all coefficients in the estimate's
     spread[order, np.arange(len(order))] = 1
-    spread -= absorbed.coding @ (G[:, None, X.owner] * X.X).reshape(len(G) * L, -1)
+    spread -= absorbed.coding @ (G[:, None, X.owner] * X.X).reshape(len(G) * L, len(order))
     beta = absorbed.coding @ (G @ (absorbed.Y - X.fitted(estimate.beta)).T).ravel()
     beta[order] = estimate.beta
     aliased, null = np.zeros(len(beta), bool), spread @ system.null
@@ -93,7 +93,7 @@ def recover(estimate: Estimate, absorbed: Absorbed, order: Index, weighted: bool
     slopes, kappa = np.zeros((0, *plain.shape)), np.zeros((0, len(G), len(lift_N)))
     cov[:P, :P] = estimate.cov
     if not weighted:  # least squares leaves ē_l correlated with the coefficients of N
-        cov[P:, :P] = (Sigma[has][:, X.owner[of_N], None] * (lift_N @ estimate.Phi)).reshape(-1, P)
+        cov[P:, :P] = (Sigma[has][:, X.owner[of_N], None] * (lift_N @ estimate.Phi)).reshape(len(cov) - P, P)
     elif adjustment := estimate.kenward_roger:
         directions = adjustment.L @ adjustment.structure.unfold(np.eye(len(adjustment.w))) @ adjustment.L.T
         slopes, turns = G @ directions @ G.T, G @ directions @ W

@@ -17,11 +17,14 @@ from jointlm.core.system import System
 MOST_COVARIANCES = 120 * 121 // 2  # the Hessian has their square
 
 
-def maximise(system: System, structure: Structure, reml: bool) -> Estimate:
+def maximise(system: System, structure: Structure, reml: bool, start: Array | None = None) -> Estimate:
+    """With a `start`, as the estimate of a model much like this one is, no other is tried."""
     if structure.size > MOST_COVARIANCES:
         raise Failure(Cause.TOO_LARGE)
     likelihood = Likelihood(system, structure, reml)
-    if structure.size:
+    if structure.size and start is not None:
+        point, steps = climb(likelihood.at(structure.nearest(start)))
+    elif structure.size:
         point, steps = _best(likelihood)
     else:
         point, steps = likelihood.at(structure.nearest(np.eye(len(structure.origin)))), 0

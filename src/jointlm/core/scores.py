@@ -1,5 +1,6 @@
 """Tests of what a joint fit takes on trust: the zeros in B, and the zeros in Σ. All come from the summaries."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,19 +25,26 @@ def _f_test(gain: float, left: float, df_num: int, df_denom: float) -> Added:
     return Added(max(gain, 0) / df_num / (left / df_denom) if left > 0 else np.inf, df_num, df_denom)
 
 
-def added_to_regression(own: Array, pool: Array, y: Array, n: float, unseen: tuple[int, int] = (0, 0)) -> Added:
-    """Adding `pool` to the regression of y on `own`, on complete rows.
+def added_to_regressions(
+    owns: Sequence[Array], pool: Array, Y: Array, n: float, absorbed: Index | None = None, unseen: int = 0
+) -> Iterator[Added]:
+    """Adding `pool` to the regression of each column of Y on its `own` columns, on complete rows.
 
-    Both are orthonormal, and have as many `unseen` columns again as an absorbed factor takes from each.
+    All are orthonormal. Levels that were `absorbed` are further columns of an outcome, and `unseen` ones of the pool.
     """
-    outside = own - pool @ (pool.T @ own)
-    e = y - own @ (own.T @ y)
-    left = e - pool @ (pool.T @ e)
-    rank = pool.shape[1] + unseen[1]
-    if np.abs(outside).max(initial=0) > ALIASED:
-        rest = independent(outside, np.ones(own.shape[1]))[0]
-        left, rank = left - rest @ (rest.T @ left), rank + rest.shape[1]
-    return _f_test(float(e @ e - left @ left), float(left @ left), rank - own.shape[1] - unseen[0], n - rank)
+    E = np.column_stack([y - own @ (own.T @ y) for own, y in zip(owns, Y.T, strict=True)])
+    beyond = np.hstack([E, *owns])
+    beyond -= pool @ (pool.T @ beyond)
+    start = len(owns)
+    for j, own in enumerate(owns):
+        left, outside, rank = beyond[:, j], beyond[:, start : start + own.shape[1]], pool.shape[1] + unseen
+        start += own.shape[1]
+        if np.abs(outside).max(initial=0) > ALIASED:
+            rest = independent(outside, np.ones(own.shape[1]))[0]
+            left, rank = left - rest @ (rest.T @ left), rank + rest.shape[1]
+        gain = float(E[:, j] @ E[:, j] - left @ left)
+        had = own.shape[1] + (0 if absorbed is None else int(absorbed[j]))
+        yield _f_test(gain, float(left @ left), int(rank - had), float(n - rank))
 
 
 def added_to_system(estimate: Estimate, W: Array, j: int, own: Array, pool: Array, partners: int) -> Added:

@@ -13,7 +13,7 @@ _CENTRED = 1_000  # up to so many rows, centring first costs nothing, and gains 
 class Levels:
     """A large factor, held as weighted means in place of dummies."""
 
-    codes: Index  # (L,), ascending
+    codes: Index  # (L,), ascending; -1 where the factor is missing
     weights: Array  # (L,), the total weight of each level's rows
     means: Array  # (L, K)
 
@@ -91,5 +91,6 @@ def with_dummies(part: Part, levels: int) -> Array:
     rows = np.zeros((within + len(root), K + levels))
     rows[:within, :K] = part.T
     rows[within:, :K] = root[:, None] * part.levels.means
-    rows[within + np.arange(len(root)), K + part.levels.codes] = root
+    known = np.flatnonzero(part.levels.codes >= 0)  # the factor can be missing where only other outcomes are observed
+    rows[within + known, K + part.levels.codes[known]] = root[known]
     return rows

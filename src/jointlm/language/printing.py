@@ -17,6 +17,7 @@ from jointlm.language.nodes import (
     Subscript,
     Sum,
     Unary,
+    walk,
 )
 from jointlm.language.quoting import quote
 
@@ -70,8 +71,10 @@ def _infix(operands: tuple[Expr, ...], ops: tuple[str, ...], rank: int, least: i
         return f"({_infix(operands, ops, rank, 0, 0)})"
     rightwards = ops == ("^",)
     parts = [_text(operands[0], rank + (rightwards or rank == _RANK["=="]), rank)]
+    # A ratio of coefficients names no column, so it need not be as cramped as R has it.
+    roomy = ops == ("/",) and any(isinstance(node, Subscript) for operand in operands for node in walk(operand))
     for place, (op, operand) in enumerate(zip(ops, operands[1:], strict=True), 1):
-        parts.append(op if op in _UNSPACED else f" {op} ")
+        parts.append(op if op in _UNSPACED and not roomy else f" {op} ")
         parts.append(_text(operand, rank + (not rightwards), after if place == len(ops) else rank))
     return "".join(parts)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointlm.compiler.designs import Design, Term
+from jointlm.compiler.encoding import Encoding
 from jointlm.compiler.endogeneity import reads
 from jointlm.core import scores
 from jointlm.core.linalg import Array, Index, independent, lengths
@@ -32,7 +33,7 @@ def pools(solution: Solution) -> Iterator[Pool]:
         if len(block) > 1:
             distinct = {_key(term): term for j in block for term in trusted_terms(solution, j)}
             terms = [term for term in distinct.values() if not reads(encoding, set(term.numbers)) & endogenous]
-            labels = {":".join(map(encoding.label, sorted(term.numbers))) or "Intercept": term for term in terms}
+            labels = {_label(encoding, term): term for term in terms}
             yield Pool(block, labels, Design(tuple(terms)))
 
 
@@ -43,6 +44,10 @@ def trusted_terms(solution: Solution, j: int) -> list[Term]:
         return list(design.terms)
     parts = (term.only(~zero[span.start : span.stop]) for term, span in zip(design.terms, design.spans, strict=True))
     return [term for term in parts if term.width]
+
+
+def _label(encoding: Encoding, term: Term) -> str:
+    return ":".join(map(encoding.label, sorted(term.numbers))) or "Intercept"
 
 
 def _key(term: Term) -> object:
@@ -72,18 +77,14 @@ def _robustly(test: RobustTest, pool: Pool, j: int, plain: Added) -> Added:
 
 
 def _left_out(solution: Solution, pool: Pool, j: int) -> list[str]:
-    own = {term.numbers and tuple(sorted(term.numbers)): term.width for term in trusted_terms(solution, j)}
-    whole = {tuple(sorted(term.numbers)): term.width for term in solution.stacked.designs[j].terms}
-    absorbed = solution.stacked.absorbed
+    encoding, absorbed = solution.problem.encoding, solution.stacked.absorbed
+    widths = {term.numbers: term.width for term in solution.stacked.designs[j].terms}
+    whole = {_label(encoding, term) for term in trusted_terms(solution, j) if term.width == widths[term.numbers]}
     if absorbed and absorbed.has[j]:
-        own[()] = whole[()] = 1
-    labels = [
-        label
-        for label, term in pool.terms.items()
-        if (key := tuple(sorted(term.numbers))) not in own or own[key] < whole[key]
-    ]
+        whole.add("Intercept")
+    labels = [label for label in pool.terms if label not in whole]
     if absorbed and absorbed.has[pool.block].any() and not absorbed.has[j]:
-        labels.insert(0, solution.problem.encoding.label(solution.problem.study.raw.large or 0))
+        labels.insert(0, encoding.label(solution.problem.study.raw.large or 0))
     return labels
 
 
@@ -95,7 +96,7 @@ def _tests(solution: Solution, pool: Pool, outcomes: list[int]) -> Iterator[tupl
     if not patterns.balanced:
         W = patterns.precisions(estimate.Sigma)[0]
         for j in outcomes:
-            yield j, scores.added_to_system(estimate, W, j, _own_basis(solution, j), columns, len(pool.block) - 1)
+            yield j, scores.added_to_system(estimate, W, j, own_basis(solution, j), columns, len(pool.block) - 1)
         return
     unseen, sizes = 0, None
     if patterns.absorbed is not None and patterns.absorbed[pool.block].any():
@@ -104,13 +105,14 @@ def _tests(solution: Solution, pool: Pool, outcomes: list[int]) -> Iterator[tupl
         sizes = np.append(np.ones(between.shape[1]), lengths(pool.design.of(solution.stacked.whole)))
         unseen, columns = patterns.absorbed.max() - between.shape[1], np.hstack([between, columns])
     Q = independent(columns, sizes)[0]
-    for j in outcomes:
-        absorbed = 0 if patterns.absorbed is None else patterns.absorbed[j]
-        y, n = estimate.system.Y[:, j], patterns.units[0]
-        yield j, scores.added_to_regression(_own_basis(solution, j), Q, y, n, (absorbed, unseen))
+    owns = [own_basis(solution, j) for j in outcomes]
+    absorbed = None if patterns.absorbed is None else patterns.absorbed[outcomes]
+    Y, n = estimate.system.Y[:, outcomes], patterns.units[0]
+    yield from zip(outcomes, scores.added_to_regressions(owns, Q, Y, n, absorbed, unseen), strict=True)
 
 
-def _own_basis(solution: Solution, j: int) -> Array:
+def own_basis(solution: Solution, j: int) -> Array:
+    """An orthonormal basis of an outcome's columns, less those held at 0. Other restrictions leave nothing out."""
     designs, bases = solution.stacked.stack.designs, solution.estimate.system.bases
     zero = solution.zero[designs.blocks[j]]
     return independent(designs.X[:, designs.blocks[j]][:, ~zero])[0] if zero.any() else bases.X[:, bases.blocks[j]]
@@ -121,7 +123,7 @@ def _by_blame(solution: Solution, pool: Pool, j: int, labels: list[str]) -> list
     known = [label for label in labels if label in pool.terms]
     if len(known) < 2:
         return labels
-    own, system, design = _own_basis(solution, j), solution.estimate.system, Design(tuple(map(pool.terms.get, known)))  # type: ignore[arg-type]
+    own, system, design = own_basis(solution, j), solution.estimate.system, Design(tuple(map(pool.terms.get, known)))  # type: ignore[arg-type]
     columns = design.of(solution.stacked.Z) * system.patterns.seen[:, [j]]
     rest = columns - own @ (own.T @ columns)
     blame = np.abs(system.Y[:, j] @ rest) / np.maximum(lengths(rest), 1e-7 * lengths(columns) + 1e-300)

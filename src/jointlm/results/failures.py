@@ -76,9 +76,9 @@ def _words(cause: Cause, names: Sequence[str], options: Options) -> str:
             )
         case Cause.TOO_LARGE:
             return (
-                f"the model is too large for a likelihood. Σ may have {MOST_COVARIANCES:,} free entries, and REML needs "
-                'the square of the coefficients for each. Use method="sur", a simpler pattern for Σ or, under REML, '
-                'method="ml" or missing="drop".'
+                f"the model is too large for a likelihood. Σ may have {MOST_COVARIANCES:,} free entries, and REML "
+                'needs the square of the coefficients for each. Use method="sur", a simpler pattern for Σ or, under '
+                'REML, method="ml" or missing="drop".'
             )
 
 

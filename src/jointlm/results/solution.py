@@ -13,7 +13,7 @@ from jointlm.compiler.stacking import Stacked, stack
 from jointlm.core import existence
 from jointlm.core.estimate import Estimate
 from jointlm.core.instruments import FirstStage, first_stage
-from jointlm.core.linalg import Index, Mask
+from jointlm.core.linalg import Array, Index, Mask
 from jointlm.core.maximum import maximise
 from jointlm.core.moments import SINGULAR, least_squares, zellner
 from jointlm.core.structure import Structure
@@ -60,7 +60,7 @@ class Solution:
         return not self.options.weighted_by_sigma and any(value < SINGULAR for _, value in self.weakest)
 
 
-def solve(problem: Problem, restricted: Restricted, options: Options) -> Solution:
+def solve(problem: Problem, restricted: Restricted, options: Options, start: Array | None = None) -> Solution:
     own = own_columns(problem.encoding)
     endogeneity = vet(problem, own, restricted, options)
     with explained(problem, options):
@@ -74,7 +74,7 @@ def solve(problem: Problem, restricted: Restricted, options: Options) -> Solutio
             existence.check_residuals(system, restricted.structure)
             refuse_undeclared_shares(problem, restricted.structure)
         stage = first_stage(system, stacked.stack.instruments) if stacked.stack.instruments else None
-        estimate = estimate_with(options, system, restricted.structure, stage)
+        estimate = estimate_with(options, system, restricted.structure, stage, start)
     return Solution(problem, options, restricted, stacked, estimate, stage, own, endogeneity)
 
 
@@ -95,12 +95,14 @@ def vet(problem: Problem, own: list[Columns], restricted: Restricted, options: O
     return fault.cause
 
 
-def estimate_with(options: Options, system: System, structure: Structure, stage: FirstStage | None) -> Estimate:
+def estimate_with(
+    options: Options, system: System, structure: Structure, stage: FirstStage | None, start: Array | None = None
+) -> Estimate:
     if not structure.live.all() and not options.likelihood:
         structure.nearest(np.eye(len(structure.origin)))  # what is given of Σ must be positive definite
     if options.likelihood:
         existence.check_bounded(system, structure)
-        return maximise(system, structure, reml=options.method == "reml")
+        return maximise(system, structure, options.method == "reml", start)
     if options.weighted_by_sigma:
         return zellner(system, structure, options.divisor, options.iterate, stage)
     return least_squares(system, structure, options.divisor, stage)

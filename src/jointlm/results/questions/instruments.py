@@ -7,7 +7,7 @@ import numpy as np
 from jointlm.core.instruments import FirstStage
 from jointlm.core.linalg import independent
 from jointlm.core.moments import least_squares, zellner
-from jointlm.core.scores import Added, added_to_regression
+from jointlm.core.scores import Added, added_to_regressions
 from jointlm.results.solution import Solution
 
 
@@ -16,7 +16,8 @@ def endogeneity_tests(stage: FirstStage) -> Iterator[tuple[int, Added]]:
     system = stage.system
     for j, block in enumerate(system.bases.blocks):
         fitted, n = independent(stage.projected.X[:, block])[0], system.patterns.together[j, j]
-        if (added := added_to_regression(system.bases.X[:, block], fitted, system.Y[:, j], n)).df_num > 0:
+        (added,) = added_to_regressions([system.bases.X[:, block]], fitted, system.Y[:, [j]], n)
+        if added.df_num > 0:
             yield j, added
 
 

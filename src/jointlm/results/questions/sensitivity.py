@@ -118,7 +118,7 @@ def _again(solution: Solution, options: Options, how: str) -> _Figures:
     """Fit the solution's problem and restrictions. A sandwich stands in for the many fits of a bootstrap."""
     if options.vcov == "bootstrap":
         options, how = replace(options, vcov="cr1"), f"{how}, with cr1 errors"
-    return *_figures(infer(solve(solution.problem, solution.restricted, options))), how
+    return *_figures(infer(solve(solution.problem, solution.restricted, options, solution.estimate.Sigma))), how
 
 
 def _with_sigma(solution: Solution, Sigma: Array, estimated: Index) -> Solution:

@@ -8,6 +8,7 @@ import numpy as np
 from jointlm.compiler.designs import Design, Term
 from jointlm.core.linalg import ALIASED, Array, Mask, batches, lengths
 from jointlm.errors import listing
+from jointlm.results.exclusions import own_basis
 from jointlm.results.solution import Solution
 
 _NAMED = 3  # zeros for each coefficient
@@ -36,10 +37,10 @@ class Zeros:
     @cached_property
     def _outside(self) -> Array:
         """(q, columns): the length of what each outcome's design does not span of each column; 0 if it has it."""
-        spans, sizes = self.solution.estimate.system.spans, lengths(self._design.of(self.solution.stacked.whole))
-        outside = np.zeros((len(spans.blocks), len(sizes)))
-        for k, block in enumerate(spans.blocks):
-            Q, C = spans.X[:, block], self._columns * spans.patterns.seen[:, [k]]
+        seen, sizes = self.solution.estimate.system.patterns.seen, lengths(self._design.of(self.solution.stacked.whole))
+        outside = np.zeros((seen.shape[1], len(sizes)))
+        for k in range(len(outside)):
+            Q, C = own_basis(self.solution, k), self._columns * seen[:, [k]]
             outside[k] = lengths(C - Q @ (Q.T @ C))
         return outside * (outside > ALIASED * sizes)
 
