@@ -1,6 +1,7 @@
 """The factorisations that all else rests on. LAPACK is called directly: wrappers cost more than a small fit."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,29 @@ ALIASED = 1e-7  # lm's tolerance: a column is aliased if earlier ones leave less
 _BATCH = 2**22  # numbers in a temporary array
 
 
+def _cached_rows(columns: int) -> int:
+    """How many rows to factorise at a time: few enough to stay in the cache, and enough to be worth it."""
+    return max(2**16 // max(columns, 1), 16 * columns)
+
+
 def triangle(rows: Array) -> Array:
     """T with T'T = rows'rows and no more rows than columns, by Householder QR. May overwrite `rows`."""
     n, k = rows.shape
     if n <= k:
         return np.array(rows)
+    if n > 2 * (step := _cached_rows(k)):
+        return triangle(np.concatenate([triangle(rows[start : start + step]) for start in range(0, n, step)]))
     return _upper(lapack.dgeqrf(rows, lwork=64 * k, overwrite_a=True)[0][:k]) if k else rows[:0]
 
 
 def _upper(A: Array) -> Array:
     """`np.triu`, which takes longer than factorising a small matrix."""
-    return A * (np.arange(A.shape[1]) >= np.arange(len(A))[:, None])
+    return A * _ones_above(*A.shape) if A.size < 10_000 else np.triu(A)
+
+
+@lru_cache(maxsize=256)
+def _ones_above(rows: int, columns: int) -> Array:
+    return np.triu(np.ones((rows, columns)))
 
 
 def qr(A: Array) -> tuple[Array, Array]:

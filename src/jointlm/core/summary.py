@@ -29,15 +29,13 @@ class Part:
 
 
 def summarise(Z: Array, weights: Array | None = None, codes: Index | None = None) -> Part:
-    """Reduce the rows Z, which start with a column of ones and are overwritten.
-
-    With the `codes` of a large factor, they are sorted by those.
-    """
+    """Reduce the rows Z, which start with a column of ones and are overwritten. `codes` are a large factor's."""
     levels, means = None, None
     if codes is not None:
         levels = _take_out_levels(Z, weights, codes)
     elif Z.shape[1] < len(Z) <= _CENTRED:
-        means = np.average(Z[:, 1:], axis=0, weights=weights)
+        shares = Z[:, 0] if weights is None else weights
+        means = shares @ Z[:, 1:] / shares.sum()
         Z[:, 1:] -= means
     if weights is not None:
         Z *= np.sqrt(weights)[:, None]
@@ -48,12 +46,14 @@ def summarise(Z: Array, weights: Array | None = None, codes: Index | None = None
 
 
 def _take_out_levels(Z: Array, weights: Array | None, codes: Index) -> Levels:
-    starts = np.flatnonzero(np.diff(codes, prepend=-2))
-    counts = np.diff(starts, append=len(codes))
-    totals = counts.astype(float) if weights is None else np.add.reduceat(weights, starts)
-    means = np.add.reduceat(Z.T if weights is None else Z.T * weights, starts, axis=1) / totals
-    Z -= np.repeat(means, counts, axis=1).T
-    return Levels(codes[starts], totals, means.T)
+    present = np.bincount(codes.astype(np.intp) + 1) > 0
+    at = (np.cumsum(present) - 1)[codes.astype(np.intp) + 1]
+    totals = np.bincount(at, weights).astype(float)
+    means = np.empty((Z.shape[1], len(totals)))
+    for column, mean in zip(Z.T, means, strict=True):
+        np.divide(np.bincount(at, column if weights is None else column * weights), totals, out=mean)
+        column -= mean.take(at, mode="wrap")  # which skips the check of bounds
+    return Levels(np.flatnonzero(present) - 1, totals, np.ascontiguousarray(means.T))
 
 
 def merge(*parts: Part) -> Part:
@@ -70,15 +70,17 @@ def merge(*parts: Part) -> Part:
 
 def _pool(tables: list[Levels]) -> tuple[Levels, Array]:
     """Pooled means, and for each level met again the row √(n_a n_b / (n_a + n_b)) (m_a − m_b) that pooling hides."""
-    codes = np.unique(np.concatenate([table.codes for table in tables]))
+    codes = np.flatnonzero(np.bincount(np.concatenate([table.codes for table in tables]) + 1)) - 1
     weights, means, between = np.zeros(len(codes)), np.zeros((len(codes), tables[0].means.shape[1])), []
     for table in tables:
         at = np.searchsorted(codes, table.codes)
-        before, gap = weights[at], table.means - means[at]
-        share = table.weights / (before + table.weights)
-        means[at] += gap * share[:, None]
+        again = np.flatnonzero(before := weights[at])
+        gap, share = table.means[again] - means[at[again]], (before / (before + table.weights))[again]
+        between.append(gap * np.sqrt(share * table.weights[again])[:, None])
+        gap *= share[:, None]
+        means[at] = table.means
+        means[at[again]] -= gap
         weights[at] += table.weights
-        between.append(gap[before > 0] * np.sqrt(before * share)[before > 0, None])
     return Levels(codes, weights, means), np.concatenate(between)
 
 
