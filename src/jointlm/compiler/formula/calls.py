@@ -68,7 +68,8 @@ def computed(
 def per_row(step: Step) -> Step:
     """A column, or one value for all rows. R would recycle a longer vector."""
     if step.value is not None and length(step.value) != 1:
-        raise wrong(step, f"has {length(step.value):,} values, but here it takes one, or one for each row of the data")
+        takes = "one, or one for each row of the data (which in a Dask frame must be a column)"
+        raise wrong(step, f"has {length(step.value):,} values, but here it takes {takes}")
     return step
 
 
