@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from jointlm.cli import cluster
+from jointlm.data import spreading
 
 distributed = pytest.importorskip("distributed")
 SPEC = "log(bili) ~ trt + lag(age) + sex; log(chol) ~ trt + poly(age, 2)"
@@ -20,7 +20,7 @@ def address():
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.parquet"])
 def test_a_cluster_gives_the_local_answer(command, address, monkeypatch, name):
-    monkeypatch.setattr(cluster, "PART_BYTES", 4000)
+    monkeypatch.setattr(spreading, "PART_BYTES", 4000)
     data = pd.read_csv("trial.csv").replace({"sex": {"m": "None"}})  # a level, which Dask's reader would lose
     data.to_parquet(name) if name.endswith("parquet") else data.to_csv(name, sep=";")
     local, remote = (command("fit", SPEC, name, "-f", "csv", *more) for more in ([], ["--scheduler", address]))

@@ -17,7 +17,7 @@ from reading import cells, column, table, types
 
 from jointlm import progress
 from jointlm.data import Request, open_file
-from jointlm.errors import DataError, ModelWarning
+from jointlm.errors import DataError
 
 FILES = Path(__file__).parent / "files"
 CLEAN = "y,g,x\n1.5,a b,1\n,None,2\n-3,é,NA\n"
@@ -52,6 +52,7 @@ def zipped(content):
         *((CLEAN.replace("\n", end), {}) for end in ("\r\n", "\r", "\n\n", "\n,,\n", "\n \n", ",\n")),
         ("\ufeff" + CLEAN.rstrip(), {}),
         ("\n,,\n" + CLEAN, {}),
+        ("sep=;\r\n" + CLEAN.replace(",", ";"), {}),
         ('"y", "g", "x"\n"1.5", "a b", 1\n, "None", 2\n-3, "é", NA\n', {}),
         (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
         ("Trial, 2020\n\n" + CLEAN, {"skip": 1}),
@@ -124,9 +125,21 @@ def test_a_header_alone_and_a_single_column(either_way, write):
     assert table(write("my x\n+1\n1e3\n")) == {"my x": [1, 1000]}
 
 
-def test_a_row_of_totals_is_pointed_out(write):
-    with pytest.warns(ModelWarning, match="line 4 .*'Total'"):
-        open_file(write("id,x\n1,2\n2,3\nTotal,5\n"))
+@pytest.mark.parametrize("end", ["Total,5,\n", ",5,Grand total:\n,,\n", "Mean,2.5,\nSD,0.7,\n"])
+def test_a_row_of_totals_is_refused(either_way, write, end):
+    with pytest.raises(DataError, match="summed up"):
+        cells(column(write("id,x,g\n" + "1,2,a\n2,3,b\n" * 100 + end)))
+
+
+def test_a_level_may_be_called_total(either_way, write):
+    assert cells(column(write("g,x,mark\nTotal,1,good\nPartial,2,poor\nTotal,3,average\n"))) == [1, 2, 3]
+
+
+def test_among_semicolons_a_point_may_mark_thousands(either_way, write):
+    with pytest.raises(DataError, match=r"'1\.234'.*decimal='\.'"):
+        column(path := write("x;y\n987;1\n1.234;2\n"))
+    assert cells(column(open_file(path, decimal="."))) == [987, 1.234]
+    assert cells(column(write("x;y\n0.987;1\n1.234;2\n"))) == [0.987, 1.234]
 
 
 def test_na_can_be_a_level(write):
@@ -208,8 +221,12 @@ def test_stata_labels_and_missing_values(tmp_path):
     labels = {"arm": {1: "placebo", 2: "drug", "a": "lost"}, "age": {99: "refused"}}
     missing = {"arm": ["a"], "age": ["b"], "y": ["a"]}
     pyreadstat.write_dta(data, path := tmp_path / "d.dta", variable_value_labels=labels, missing_user_values=missing)
-    with pytest.warns(ModelWarning, match="99 = refused"):
-        assert table(path) == {"arm": ["drug", "placebo", None], "age": [40, 99, None], "y": [0.1, None, None]}
+    for na, message in [(None, "99 = 'refused'"), (99, "no label '99'")]:
+        with pytest.raises(DataError, match=message):
+            table(open_file(path, na=na))
+    assert cells(column(open_file(path, na=""), "age")) == [40, 99, None]
+    found = table(open_file(path, na="refused"))
+    assert found == {"arm": ["drug", "placebo", None], "age": [40, None, None], "y": [0.1, None, None]}
     assert column(path, "arm").levels == ("placebo", "drug")
     assert open_file(path).frame().arm.iloc[0] == "drug"
 

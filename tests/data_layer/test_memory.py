@@ -158,6 +158,11 @@ def test_a_few_numbers_stored_as_text_are_a_factor_with_a_warning():
         assert column({"x": ["1", "2"]}).kind == "text"
 
 
+def test_many_whole_numbers_stored_as_text_are_refused():
+    with pytest.raises(DataError, match=r"stored as text.*factor\(age\)"):
+        column({"age": list(map(str, range(20, 60)))}, "age")
+
+
 def test_later_changes_do_not_reach_the_source():
     array = np.array([1.0, 2.0])
     data, polars = pd.DataFrame({"x": [1.0, 2.0], "g": ["a", "b"]}), pl.DataFrame({"x": [1.0, 2.0]})

@@ -44,7 +44,12 @@ dialect = _together(
     click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. By default UTF-8."),
     click.option("--skip", type=int, help="The number of lines above the header."),
     click.option("--sheet", metavar="NAME", help="Of a workbook: a name, or a number from 1."),
-    click.option("--na", metavar="CELL", multiple=True, help="A cell that means missing, in place of NA. Repeatable."),
+    click.option(
+        "--na",
+        metavar="CELL",
+        multiple=True,
+        help="A cell or Stata label that means missing, in place of NA. Repeatable.",
+    ),
 )
 
 output = click.option("--output", "-o", metavar="FILE", help="Write to this file, whole or not at all.")

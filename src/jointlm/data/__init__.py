@@ -4,6 +4,7 @@ from jointlm.data.files import open_file
 from jointlm.data.fingerprint import fingerprint
 from jointlm.data.opening import from_columns, open_source
 from jointlm.data.source import Chunk, Coded, Column, Request, Source, take
+from jointlm.data.spreading import spread
 from jointlm.data.threads import single_blas_thread
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "open_file",
     "open_source",
     "single_blas_thread",
+    "spread",
     "take",
 ]

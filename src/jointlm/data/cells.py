@@ -1,8 +1,7 @@
 """Tables whose cells are all text, as in CSV: what a column's type is, and what a header looks like."""
 
 import re
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +14,12 @@ from numpy.typing import NDArray
 from jointlm.data.columns import LOGICAL_LEVELS, MISSING, Reader, dates_error, is_long, to_arrow, to_numbers, to_text
 from jointlm.data.memory import to_pandas
 from jointlm.data.source import Coded, Column
-from jointlm.errors import DataError, ModelWarning, listing
+from jointlm.errors import DataError, listing
 
 _LOGICAL = dict.fromkeys(["FALSE", "False", "false", "F"], 0) | dict.fromkeys(["TRUE", "True", "true", "T"], 1)
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|mean|average)\W*", re.IGNORECASE)
+_TOTAL = re.compile(r"\s*(grand )?totals?\W*", re.IGNORECASE)
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|\s*(sum|mean|average)\W*", re.IGNORECASE)  # elsewhere these are ratings
+_THOUSANDS = r"^\s*-?[1-9]\d{0,2}\.\d{3}\s*$"
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T]\d\d?:.*)?")
 
 
@@ -28,6 +29,7 @@ class Cells(Reader):
 
     missing: tuple[str, ...] = MISSING
     decimal: str = "."
+    doubts_points: bool = False  # where cells are parted by semicolons, 1.234 may be over a thousand
 
     def column(self, values: Any, name: str, label: bool) -> Column:
         values = to_arrow(values)
@@ -36,6 +38,8 @@ class Cells(Reader):
             values = self._clean(values)
             numbers = self._numbers(values)
         if numbers is not None:
+            if self.doubts_points and not label:
+                _refuse_thousands(values, name)
             return self.text(values, name) if label and is_long(numbers) else numbers
         text = to_text(values)
         if all(level in _LOGICAL for level in text.levels):
@@ -80,6 +84,15 @@ class Cells(Reader):
             return None
 
 
+def _refuse_thousands(values: Any, name: str) -> None:
+    pointed = values.filter(pc.match_substring(values, "."))
+    if all(pc.all(pc.match_substring_regex(cells, _THOUSANDS)).as_py() for cells in (pointed[:32], pointed)):
+        raise DataError(
+            f"in column {name!r}, the point in {pointed[0].as_py()!r} may mark decimals or thousands. "
+            "If decimals, read the file with decimal='.'; if thousands, remove the points."
+        )
+
+
 def column_names(header: Sequence[str], file: str) -> list[str]:
     """The first row that is not empty, unless it is plainly something else."""
     names = [name.strip() for name in header]
@@ -96,9 +109,15 @@ def column_names(header: Sequence[str], file: str) -> list[str]:
     return names
 
 
-def warn_of_totals(first_column: Any, where: Callable[[int], str]) -> None:
-    """A spreadsheet's row of totals is good numbers in every column that a model uses, and would decide the fit."""
-    cell = first_column[-1].as_py() if len(first_column) else None
-    if cell and _TOTAL.fullmatch(cell) and pc.index(first_column, cell).as_py() == len(first_column) - 1:
-        cause = f"{where(len(first_column) - 1)} begins with {cell!r}. If it sums up the rows above, delete it."
-        warnings.warn(cause, ModelWarning, stacklevel=2)
+def refuse_totals(columns: Sequence[Any], file: str) -> None:
+    """A spreadsheet's row of totals is good numbers in every column that a model uses, and would decide the fit.
+
+    `columns` are the last stretch of the table. A word that stands in it twice is a level.
+    """
+    for position, column in enumerate(columns):
+        for cell in filter(None, column[-3:].to_pylist()):  # a row of counts or deviations may follow
+            if (_TOTAL if position else _SUMMARY).fullmatch(cell) and pc.sum(pc.equal(column, cell)).as_py() == 1:
+                raise DataError(
+                    f"a row at the end of {file} is called {cell!r}, as if it summed up those above. "
+                    "Delete it, or rename it if it is a row like the others."
+                )

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import lzma
+import re
 import zipfile
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
@@ -18,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jointlm.data.cells import Cells, column_names, warn_of_totals
+from jointlm.data.cells import Cells, column_names, refuse_totals
 from jointlm.data.memory import InMemory, place_in_file
 from jointlm.data.source import Source
 from jointlm.data.streamed import Stamp, Streamed
@@ -28,6 +29,17 @@ SMALL_BYTES = 16 << 20  # of text; a longer file is streamed
 BLOCK_CHARACTERS = 1 << 20  # parsed at a time
 _CELL_LINES = 10_000  # a quoted cell with more has lost its closing quote
 _COUNTED_ROWS = 1_000_000  # further down, finding a row's line would take longer than the fit
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """As the user gave it."""
+
+    sep: str | None
+    decimal: str | None
+    encoding: str | None
+    skip: int
+    missing: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -111,6 +123,7 @@ class Rows:
         wanted = [self._keys[position] for position in positions]
         witnesses = list(dict.fromkeys(["0", *wanted]))  # the first column, often an id, shows that a row is not empty
         yield _all_text(wanted).empty_table()
+        last: deque[str] = deque(maxlen=2)  # the very last block may be only a row
         with self.file.text(self.header_line) as text:
             while block := text.read(BLOCK_CHARACTERS) + text.readline():
                 if (table := self._parse(block, witnesses)) is None:
@@ -121,7 +134,9 @@ class Rows:
                     raise DataError(f"{self.file.name} has a quoted cell that does not end. Mend its quotes.")
                 if len(_without_blanks(table)) < len(table):  # only all its cells tell that a row is like `,,,`
                     table = _without_blanks(self._parse(block, self._keys))
+                last.append(block)
                 yield table.select(wanted)
+        refuse_totals(_without_blanks(self._parse("".join(last), self._keys)).columns, self.file.name)
 
     def _parse(self, block: str, keys: list[str]) -> Any:
         """None if the block ends inside quotes. A last row of the wrong length, added here, then goes unnoticed."""
@@ -195,48 +210,48 @@ def _without_blanks(table: Any) -> Any:
 class SmallText(InMemory):
     def __init__(self, rows: Rows, cells: Cells) -> None:
         super().__init__(rows.names)
-        self._rows, self._reader, self._cells = rows, cells, cells
+        self.rows, self._reader, self.cells = rows, cells, cells
         self._table = pa.concat_tables(rows.tables(range(len(rows.names))))
         self.size = len(self._table)
-        warn_of_totals(self._table[0], self.where)
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         return [self._table[position] for position in positions]
 
     def where(self, position: int) -> str:
-        return self._rows.file.where(position)
+        return self.rows.file.where(position)
 
     def frame(self) -> pd.DataFrame:
-        return self._cells.frame(self._rows.names, self._table.columns)
+        return self.cells.frame(self.rows.names, self._table.columns)
 
 
 class LargeText(Streamed):
     def __init__(self, rows: Rows, cells: Cells, stamp: Stamp) -> None:
         super().__init__(rows.names, rows.file.name, stamp)
-        self._rows, self._reader, self._cells = rows, cells, cells
+        self.rows, self._reader, self.cells = rows, cells, cells
 
     def _tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
-        return self._rows.tables(positions)
+        return self.rows.tables(positions)
 
     def _frame(self, table: Any) -> pd.DataFrame:
-        return self._cells.frame(self._rows.names, table.columns)
+        return self.cells.frame(self.rows.names, table.columns)
 
     def where(self, position: int) -> str:
-        return self._rows.file.where(position)
+        return self.rows.file.where(position)
 
 
-def open_text(path: Path, name: str, cells: Cells, sep: str | None, encoding: str | None, skip: int) -> Source:
+def open_text(path: Path, name: str, dialect: Dialect) -> Source:
     try:
-        encoding = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+        encoding = codecs.lookup(dialect.encoding or "utf-8").name.removesuffix("-sig")
         "".encode(encoding)  # some codecs are not for text
     except LookupError:
-        raise DataError(f"there is no encoding {encoding!r}. Common ones are 'utf-8', 'cp1252' and 'utf-16'.") from None
-    file, stamp = TextFile(path, name, encoding, skip), Stamp([path], name)
+        raise DataError(f"there is no encoding {dialect.encoding!r}. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
+    file, stamp = TextFile(path, name, encoding, dialect.skip), Stamp([path], name)
     with stamp.unchanged(), file.opened() as stream:
         head = stream.read(SMALL_BYTES + 1)
-    if len(head) > SMALL_BYTES:
-        return LargeText(Rows(_with_separator(file, sep)), cells, stamp)
-    return SmallText(Rows(_with_separator(replace(file, content=head), sep)), cells)
+    large = len(head) > SMALL_BYTES
+    file = _with_separator(file if large else replace(file, content=head), dialect.sep)
+    cells = Cells(dialect.missing, dialect.decimal or ".", doubts_points=file.sep == ";" and not dialect.decimal)
+    return LargeText(Rows(file), cells, stamp) if large else SmallText(Rows(file), cells)
 
 
 def _with_separator(file: TextFile, sep: str | None) -> TextFile:
@@ -245,6 +260,8 @@ def _with_separator(file: TextFile, sep: str | None) -> TextFile:
         header = next(filter(str.strip, lines), "")
     if "\0" in header:
         raise file.encoding_error()
+    if declared := re.fullmatch(r"sep=([\t;,|])\s*", header):  # a line for Excel
+        return replace(file, sep=sep or declared[1], skip=file.skip + 1)
     sniffer = csv.Sniffer()
     sniffer.preferred = ["\t", ";", ",", "|"]
     try:

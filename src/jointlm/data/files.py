@@ -12,7 +12,7 @@ from pathlib import Path
 
 from jointlm.data.cells import Cells
 from jointlm.data.columns import MISSING
-from jointlm.data.delimited import open_text
+from jointlm.data.delimited import Dialect, open_text
 from jointlm.data.foreign import Feather, Sheet, StataOrSas, open_rds, reading
 from jointlm.data.source import Source
 from jointlm.errors import DataError, listing
@@ -28,7 +28,9 @@ _FORMATS = {
 _OPTIONS = {
     "text": {"sep", "decimal", "encoding", "skip", "na"},
     "Excel": {"sheet", "skip", "na"},
-    **{kind: {"encoding"} for kind in ("Stata", "SAS", "RDS")},
+    "Stata": {"encoding", "na"},
+    "SAS": {"encoding"},
+    "RDS": {"encoding"},
 }
 _UNREAD = {".rda", ".rdata", ".sav", ".json", ".jsonl", ".pkl", ".pickle"}
 
@@ -46,7 +48,8 @@ def open_file(
     """Open a data file, whose suffix gives its format; any other suffix, and `-` (standard input), mean CSV or TSV.
 
     `sep` is the character between cells, `decimal` the one inside numbers, `skip` the number of lines above the header,
-    and `sheet` a name or a number from 1. `na` lists the cells that mean missing besides empty ones, in place of NA.
+    and `sheet` a name or a number from 1. `na` lists the cells that mean missing besides empty ones, in place of NA;
+    for Stata, the value labels that do.
     """
     name = os.fspath(path)
     kind = "text" if name == "-" else _format(name)
@@ -56,15 +59,17 @@ def open_file(
     sep = "\t" if sep in ("\\t", "tab") else sep
     _check(sep, decimal, skip)
     missing = MISSING if na is None else ("", *map(str, [na] if isinstance(na, str | int | float) else na))
-    cells = Cells(missing, decimal or ".")
+    dialect = Dialect(sep, decimal, encoding, skip or 0, missing)
     with reading(name):
         if name == "-":
-            return _standard_input(cells, sep, encoding, skip or 0)
+            return _standard_input(dialect)
         path = Path(name).expanduser().absolute()
         if kind == "text":
-            return (open_text if path.is_file() else _from_pipe)(path, name, cells, sep, encoding, skip or 0)
+            return (open_text if path.is_file() else _from_pipe)(path, name, dialect)
         if kind == "Excel":
-            return Sheet(path, name, cells, sheet, skip or 0)
+            return Sheet(path, name, Cells(missing), sheet, dialect.skip)
+        if kind in ("Stata", "SAS"):
+            return StataOrSas(path, name, encoding, None if na is None else missing)
         return _typed(kind, path, name, encoding)
 
 
@@ -93,25 +98,23 @@ def _typed(kind: str, path: Path, name: str, encoding: str | None) -> Source:
         from jointlm.data.parquet import Parquet
 
         return Parquet(path, name).held_if_small()
-    if kind == "Feather":
-        return Feather(path, name)
-    return open_rds(path, name, encoding) if kind == "RDS" else StataOrSas(path, name, encoding)
+    return Feather(path, name) if kind == "Feather" else open_rds(path, name, encoding)
 
 
-def _standard_input(cells: Cells, sep: str | None, encoding: str | None, skip: int) -> Source:
+def _standard_input(dialect: Dialect) -> Source:
     if sys.stdin is None or sys.stdin.isatty():
         raise DataError("'-' means standard input, but nothing is piped in.")
-    return _from_pipe(None, "standard input", cells, sep, encoding, skip)
+    return _from_pipe(None, "standard input", dialect)
 
 
-def _from_pipe(pipe: Path | None, name: str, cells: Cells, sep: str | None, encoding: str | None, skip: int) -> Source:
+def _from_pipe(pipe: Path | None, name: str, dialect: Dialect) -> Source:
     """A pipe can be read only once, so it goes to a temporary file, which lives as long as the source."""
     folder = tempfile.TemporaryDirectory(prefix="jointlm-")
     path = Path(folder.name, "input")
     try:
         with path.open("wb") as copy, pipe.open("rb") if pipe else nullcontext(sys.stdin.buffer) as stream:
             shutil.copyfileobj(stream, copy)
-        source = open_text(path, name, cells, sep, encoding, skip)
+        source = open_text(path, name, dialect)
     except BaseException:
         folder.cleanup()
         raise

@@ -11,13 +11,15 @@ import pandas as pd
 import pyarrow as pa
 
 from jointlm.data.arrow import as_polars_means, to_frame
-from jointlm.data.cells import Cells, column_names, warn_of_totals
+from jointlm.data.cells import Cells, column_names, refuse_totals
 from jointlm.data.columns import iso, to_arrow
 from jointlm.data.memory import InMemory, PandasFrame, pandas_array
 from jointlm.data.source import Column, Source
 from jointlm.data.streamed import Stamp
-from jointlm.errors import DataError, JointlmError, ModelWarning, listing
+from jointlm.errors import DataError, JointlmError, listing
 from jointlm.extras import require
+
+_LAST_ROWS = 1000  # of a sheet, in which a row of totals stands out
 
 
 @contextmanager
@@ -68,7 +70,7 @@ class Sheet(InMemory):
         super().__init__(self._names)
         self._grid, self._rows, self._file = grid[1:], rows[1:] + 1, f"sheet {name!r} of {file}"
         self._reader, self._cells, self.size = cells, cells, len(self._grid)
-        warn_of_totals(_as_text(self._grid[:, 0]), self.where)
+        refuse_totals([_as_text(column) for column in self._grid[-_LAST_ROWS:].T], self._file)
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         return [_as_text(self._grid[:, position]) for position in positions]
@@ -97,9 +99,14 @@ def _as_text(cells: Any) -> Any:
 class StataOrSas(InMemory):
     """Read by ReadStat, which makes every kind of missing value (`.a` too) NaN."""
 
-    def __init__(self, path: Path, file: str, encoding: str | None) -> None:
+    def __init__(self, path: Path, file: str, encoding: str | None, missing: Sequence[str] | None) -> None:
+        """`missing` lists the value labels that mean missing, if the user has said which."""
+        self._missing = missing
         self._path, self._file, self._encoding, self._stamp = path, file, encoding, Stamp([path], file)
         about = self._read(metadataonly=True)[1]
+        known = {"", *(text for labels in about.variable_value_labels.values() for text in labels.values())}
+        if unknown := [repr(text) for text in missing or () if text not in known]:
+            raise DataError(f"for Stata, na lists value labels, and {file} has no label {listing(unknown)}.")
         super().__init__(about.column_names)
         self._value_labels = about.variable_value_labels
         self.size = len(self._read(usecols=list(self.names[:1]))[0]) if about.number_rows is None else about.number_rows
@@ -116,20 +123,28 @@ class StataOrSas(InMemory):
         return [frame[self.names[position]] for position in positions]
 
     def _convert(self, values: Any, name: str, label: bool) -> Column:
-        labels = self._value_labels.get(name, {})
-        values = _labelled(values, labels)
-        if not label and values.dtype != "category" and (used := [code for code in labels if (values == code).any()]):
-            warnings.warn(
-                f"only some values of column {name!r} have labels ({listing(f'{c} = {labels[c]}' for c in used)}), "
-                "so it is read as numbers. If those values mean missing, leave them out with subset().",
-                ModelWarning,
-                stacklevel=2,
+        values = self._with_labels(values, name)
+        used = [] if label or values.dtype == "category" else self._labels_in(values, name)
+        if used and self._missing is None:
+            raise DataError(
+                f"only some values of column {name!r} have labels ({listing(used)}), and they may mean missing. "
+                "Read the file with na=[the labels that do], or if none does with na=['']."
             )
         return super()._convert(pandas_array(values.to_frame(), 0), name, label)
 
+    def _labels_in(self, values: "pd.Series[Any]", name: str) -> list[str]:
+        labels = self._value_labels.get(name, {})
+        return [f"{code} = {text!r}" for code, text in labels.items() if (values == code).any()]
+
+    def _with_labels(self, values: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+        labels = self._value_labels.get(name, {})
+        lost = [code for code, text in labels.items() if text and text in (self._missing or ())]
+        kept = {code: text for code, text in labels.items() if code not in lost}
+        return _labelled(values.mask(values.isin(lost)), kept)
+
     def frame(self) -> pd.DataFrame:
         frame = self._read()[0]
-        return pd.DataFrame({name: _labelled(frame[name], self._value_labels.get(name, {})) for name in frame})
+        return pd.DataFrame({name: self._with_labels(frame[name], name) for name in frame})
 
 
 def _labelled(values: "pd.Series[Any]", labels: Mapping[Any, str]) -> "pd.Series[Any]":

@@ -72,7 +72,7 @@ class Census:
         cell, row = next(iter(self.numbers.items()))
         cause = f"column {name!r} holds numbers stored as text, such as {cell!r} in {where(row)}"
         ways = f"Convert it to numbers, or write {_as_factor(name)} if they are labels."
-        if len(self.numbers) >= _MANY and not all(number.isdigit() for number in self.numbers):
+        if len(self.numbers) >= _MANY:
             raise DataError(f"{cause}. {ways}")
         warnings.warn(f"{cause}, so it is a factor, as in R. {ways}", ModelWarning, stacklevel=2)
 
