@@ -61,7 +61,8 @@ class Panel:
                 raise SpecError(f"no column {name.text!r}. {nearest(name.text, source.names)}".strip(), name.span)
         keys = {by.group.text, by.unit.text}
         names = tuple(dict.fromkeys((*request.names, by.group.text, by.unit.text)))
-        chunk = source.gather(Request(names, request.labels | (keys - set(request.names))), "by(…)")
+        labels = request.labels | (keys - set(request.names))
+        chunk = source.gather(Request(names, labels, texts=request.texts), "by(…)")
         group, unit = (Key.of(chunk.columns[name.text], name.text) for name in (by.group, by.unit))
         return cls(by, source, chunk, group, unit)
 

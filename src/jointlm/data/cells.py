@@ -27,6 +27,8 @@ _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)
 class Cells(Reader):
     """Types a column as R's `read.csv` does: numbers if all its cells are, else logicals, else text."""
 
+    guesses = True
+
     missing: tuple[str, ...] = MISSING
     decimal: str = "."
     doubts_points: bool = False  # where cells are parted by semicolons, 1.234 may be over a thousand
@@ -56,7 +58,7 @@ class Cells(Reader):
         # A stray further down is an error, except among labels, where it makes text of the whole column.
         if not isinstance(column, Coded):
             return not label and not np.isnan(column).all()
-        return column.kind == "text" or (not label and {0, 1} <= set(np.unique(column.codes)))
+        return column.kind == "text"  # after T and F may come M
 
     def frame(self, names: Sequence[str], arrays: Sequence[Any]) -> pd.DataFrame:
         """Every column, typed but unchecked. Whole numbers stay whole, so that ids are written back as they came."""

@@ -21,6 +21,7 @@ class Reader:
     """Converts arrays that know their type. `cells.Cells` does the same for files in which everything is text."""
 
     decimal = "."
+    guesses = False  # whether a column's type depends on which of its cells are seen
 
     def column(self, values: Any, name: str, label: bool) -> Column:
         """A `label` only tells rows apart, so it may hold dates, and ids too long for float64."""

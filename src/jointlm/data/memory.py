@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jointlm.data.columns import Reader
-from jointlm.data.source import Chunk, Coded, Column, Request, S, Source, take
+from jointlm.data.source import Chunk, Coded, Column, Request, Role, S, Source, take
 from jointlm.data.strays import Census
 from jointlm.data.threads import fold
 from jointlm.errors import DataError, nearest
@@ -70,7 +70,7 @@ class InMemory(Source):
     def __init__(self, names: Iterable[object]) -> None:
         self._header = Header(names)
         self.names = self._header.names
-        self._columns: dict[tuple[str, bool], Column] = {}
+        self._columns: dict[tuple[str, Role], Column] = {}
 
     @abstractmethod
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
@@ -83,11 +83,13 @@ class InMemory(Source):
         return column
 
     def gather(self, request: Request, purpose: str = "") -> Chunk:
-        keys = [(name, name in request.labels) for name in request.names]
+        keys = [(name, request.role(name)) for name in request.names]
         if new := [key for key in keys if key not in self._columns]:
             arrays = self._arrays([self._header.position(name) for name, _ in new])
-            for key, values in zip(new, arrays, strict=True):
-                self._columns[key] = self._convert(values, *key)
+            for (name, role), values in zip(new, arrays, strict=True):
+                spelt = role == "text" and self._reader.guesses
+                column = self._reader.text(values, name) if spelt else self._convert(values, name, role != "value")
+                self._columns[name, role] = column
         return Chunk({key[0]: self._columns[key] for key in keys}, 0, self.size or 0)
 
     def schema(self, request: Request) -> Chunk:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jointlm.data.columns import Reader, unlike_orders_error
 from jointlm.data.memory import Header
-from jointlm.data.source import Chunk, Coded, Column, Request, S, Source
+from jointlm.data.source import Chunk, Coded, Column, Request, Role, S, Source
 from jointlm.data.strays import Census, stray_error
 from jointlm.errors import DataError
 
@@ -64,18 +64,11 @@ class Plan:
             return self.type.missing(len(values))
         if found == self.type:
             return column
-        strays = self._strays(values, start)
-        if not strays:
+        strays = Census.of(self.reader.text(values, self.name), start, self.reader.decimal).words
+        if self.type.kind != "numbers" or not strays:
             raise DataError(f"column {self.name!r} changes its type or its categories near {where(start)}.")
         cell, row = next(iter(strays.items()))
-        raise stray_error(self.name, cell, where(row), "numbers" if self.type.kind == "numbers" else "logicals")
-
-    def _strays(self, values: Any, start: int) -> Mapping[str, int]:
-        census = Census.of(self.reader.text(values, self.name), start, self.reader.decimal)
-        if self.type.kind == "logical":
-            cells = census.words | census.numbers
-            return {cell: row for cell, row in cells.items() if cell.upper() not in ("T", "F", "TRUE", "FALSE")}
-        return census.words if self.type.kind == "numbers" else {}
+        raise stray_error(self.name, cell, where(row))
 
 
 def types_in(plans: Iterable[Plan], arrays: Iterable[Any]) -> dict[str, ColumnType]:
@@ -94,7 +87,7 @@ class InPieces(Source):
     def __init__(self, names: Iterable[object]) -> None:
         self._header = Header(names)
         self.names = self._header.names
-        self._plans: dict[tuple[str, bool], Plan] = {}
+        self._plans: dict[tuple[str, Role], Plan] = {}
         self._judged: set[str] = set()
 
     @abstractmethod
@@ -113,10 +106,13 @@ class InPieces(Source):
         return self._reader.settles(values, column, plan.label)
 
     def plans(self, request: Request) -> list[Plan]:
-        keys = [(name, name in request.labels) for name in request.names]
-        if new := [Plan(*key, self._reader) for key in keys if key not in self._plans]:
-            types = self._find_types(new)
-            self._plans |= {(plan.name, plan.label): replace(plan, type=types[plan.name]) for plan in new}
+        keys = [(name, request.role(name)) for name in request.names]
+        if self._reader.guesses:
+            for name in request.texts:
+                self._plans[name, "text"] = Plan(name, True, self._reader, ColumnType("text"))
+        if new := {key: Plan(key[0], key[1] != "value", self._reader) for key in keys if key not in self._plans}:
+            types = self._find_types(list(new.values()))
+            self._plans |= {key: replace(plan, type=types[plan.name]) for key, plan in new.items()}
         return [self._plans[key] for key in keys]
 
     def _find_types(self, plans: list[Plan]) -> Mapping[str, ColumnType]:

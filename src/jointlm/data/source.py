@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 S = TypeVar("S")
+Role = Literal["value", "label", "text"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,10 @@ class Request:
     names: tuple[str, ...]
     labels: frozenset[str] = frozenset()  # used only to tell rows apart, so dates and text among numbers are fine
     history: int = 0  # how many earlier rows each chunk needs, for `lag`
+    texts: frozenset[str] = frozenset()  # known to be text, though a few new rows may hold only `F`, or `01`
+
+    def role(self, name: str) -> Role:
+        return "text" if name in self.texts else "label" if name in self.labels else "value"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +63,7 @@ class Source(ABC):
 
     names: tuple[str, ...]
     size: int | None = None  # the number of rows, where that is known without reading them
-    remote: bool = (
-        False  # the rows lie on a cluster: only `schema` and `reduce` work, and `start` restarts per partition
-    )
+    remote = False  # the rows lie on a cluster: only `schema` and `reduce` work, and `start` restarts per partition
 
     @abstractmethod
     def schema(self, request: Request) -> Chunk:

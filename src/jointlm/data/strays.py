@@ -77,7 +77,7 @@ class Census:
         warnings.warn(f"{cause}, so it is a factor, as in R. {ways}", ModelWarning, stacklevel=2)
 
 
-def stray_error(name: str, cell: str, place: str, expected: str = "numbers") -> DataError:
+def stray_error(name: str, cell: str, place: str) -> DataError:
     if _DECIMAL_COMMA.fullmatch(cell):
         mend = "If that is a decimal comma, read the file with decimal=','; remove commas between thousands"
     elif _PLACEHOLDER.fullmatch(cell):
@@ -85,7 +85,7 @@ def stray_error(name: str, cell: str, place: str, expected: str = "numbers") -> 
     else:
         mend = "Mend the cell"
     return DataError(
-        f"column {name!r} looks like {expected}, but {place} holds {cell[:60]!r}. "
+        f"column {name!r} looks like numbers, but {place} holds {cell[:60]!r}. "
         f"{mend}. If the cells are labels, write {_as_factor(name)}."
     )
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -126,7 +127,7 @@ class Streamed(InPieces):
 
     def gather(self, request: Request, purpose: str) -> Chunk:
         chunks = []
-        for chunk in self.chunks(Request(request.names, request.labels)):
+        for chunk in self.chunks(replace(request, history=0)):
             self._afford(chunk.start + chunk.size, len(request.names), purpose)
             chunks.append(chunk)
         columns = {name: concatenate([chunk.columns[name] for chunk in chunks]) for name in request.names}

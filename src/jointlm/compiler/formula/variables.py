@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,13 @@ class Variables:
     def select(self, expressions: Sequence[Expr]) -> Variables:
         """These variables alone, for new rows. A vector from `env` belongs to the old rows, so it is now a column."""
         steps = {expr: self._steps[expr] for expr in expressions}
-        return Variables(steps, {}, self._scope, self._facts, self._unit, vectors={})
+        chosen = Variables(steps, {}, self._scope, self._facts, self._unit, vectors={})
+        columns = {name: self._scope.columns[name] for name in chosen.request.names}
+        texts = [
+            name for name, (kind, levels) in columns.items() if kind != "number" and not {*levels} & {*LOGICAL_LEVELS}
+        ]
+        chosen.request = replace(chosen.request, texts=frozenset(texts))
+        return chosen
 
     def columns(self, expr: Expr, lagged: bool = True) -> tuple[str, ...]:
         """The columns that `expr` depends on; without `lagged`, not those that it reads only under `lag`."""
@@ -104,8 +111,9 @@ class Variables:
         return tuple(dict.fromkeys(name for name in names if name in self._scope.columns))
 
     def basis(self, expr: Expr) -> object:
-        """Equal for two scopes if the variable's centres, scales and knots came out the same in both."""
-        return [step.state for step in below([self._steps[expr]]) if step.type == "number"]
+        """Equal for two scopes if the variable's centres, scales, knots and summaries came out the same in both."""
+        steps = (step for step in below([self._steps[expr]]) if step.type == "number")
+        return [step.value.tobytes() if isinstance(step.value, np.ndarray) else step.state for step in steps]
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs, in terms that JSON can hold."""
