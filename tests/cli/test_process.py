@@ -14,7 +14,11 @@ posix = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux'
 
 def started(*arguments, stdout=subprocess.PIPE, **env):
     pipes = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*JOINTLM, *arguments], env=os.environ | env, **pipes)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background hands down "ignore"
+    try:
+        return subprocess.Popen([*JOINTLM, *arguments], env=os.environ | env, **pipes)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["fmt", "trial.jlm"], ["check", "translog.jlm"]])
