@@ -43,8 +43,7 @@ class Model(ModelDisplay):
 
     def fit(self, *, restrictions: Matrices | None = None, **options: Any) -> Fit:
         """Fit the model. The options are those of `jointlm.fit`; the rows are read again only if they change."""
-        given = {name: value for name, value in options.items() if value is not None}
-        chosen = resolve(self.spec, self._keywords | given) if given else self.options
+        chosen = resolve(self.spec, options, self._keywords) if options else self.options
         with single_blas_thread():
             problem, restricted = self._posed(chosen)
             result = fit_problem(

@@ -10,7 +10,7 @@ import numpy as np
 
 from jointlm.compiler.encoding import Encoding, Side, Variable
 from jointlm.compiler.formula import Categorical, Coding, Contrast, coding
-from jointlm.compiler.raw import RawColumns
+from jointlm.compiler.raw import MOST_COLUMNS, RawColumns
 from jointlm.core.linalg import Array, Index, Mask
 from jointlm.errors import DataError, listing
 from jointlm.language import text
@@ -169,4 +169,10 @@ def _code(
         return factor, columns, None
     if factor.coding.reference is not None:
         return factor, np.delete(columns, factor.coding.reference), None
+    if len(levels) > MOST_COLUMNS:
+        raise DataError(
+            f"{variable.name} has {len(levels):,} levels; the limit for {kind.contrast.kind} contrasts is "
+            f"{MOST_COLUMNS:,}. Use treatment contrasts.",
+            variable.expr.span,
+        )
     return factor, columns, factor.coding.matrix

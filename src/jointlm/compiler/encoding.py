@@ -55,7 +55,7 @@ class Shares:
 
     outcomes: tuple[int, ...]
     total: float
-    statement: AddingUp | None = None
+    statement: AddingUp
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,8 +96,8 @@ class Encoding:
         for group in groups:
             for j in group.outcomes:
                 if j in seen:
-                    span = group.statement.span if group.statement else None
-                    raise SpecError(f"{self.names[j]} is counted twice among outcomes that add up.", span)
+                    cause = f"{self.names[j]} is counted twice among outcomes that add up."
+                    raise SpecError(cause, group.statement.span)
                 seen.add(j)
         return tuple(groups)
 

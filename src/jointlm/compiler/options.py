@@ -57,15 +57,15 @@ class Options:
         return self.missing == "drop" or self.method in ("sur", "3sls")
 
 
-def resolve(spec: Spec, keywords: Mapping[str, object]) -> Options:
-    """The options in force. A keyword of None is not given."""
+def resolve(spec: Spec, keywords: Mapping[str, object], earlier: Mapping[str, object] | None = None) -> Options:
+    """The options in force. `keywords` win over those given `earlier`, to `compile`. One of None is not given."""
     spans = {a.name: a.span for statement in spec.of(Statement) for a in statement.call.arguments}
-    given = {name: check_option(name, value, None) for name, value in keywords.items() if value is not None}
+    given = _given(keywords)
     written = {name: check_option(name, value, spans[name]) for name, value in spec.options.items()}
     instruments = any(outcome.instruments for outcome in spec.outcomes)
     clusters = spec.directive("cluster")
     chosen: dict[str, Any] = {"method": "3sls" if instruments else "reml", "vcov": "cr2" if clusters else "model"}
-    chosen |= written | given
+    chosen |= written | _given(earlier or {}) | given
     if chosen["vcov"] == "robust":
         chosen["vcov"] = "cr2"
 
@@ -88,6 +88,10 @@ def resolve(spec: Spec, keywords: Mapping[str, object]) -> Options:
     if clusters and options.vcov == "hac":
         raise SpecError('vcov="hac" follows the order of the rows and cannot use cluster(…).', clusters.span)
     return options
+
+
+def _given(keywords: Mapping[str, object]) -> dict[str, Any]:
+    return {name: check_option(name, value, None) for name, value in keywords.items() if value is not None}
 
 
 def check_option(name: str, value: object, span: Span | None) -> Any:

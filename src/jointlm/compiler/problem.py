@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 
 from jointlm.compiler import tally
+from jointlm.compiler.adding_up import check_columns
 from jointlm.compiler.averages import average
 from jointlm.compiler.designs import Design, build_design
 from jointlm.compiler.encoding import Encoding, Side
@@ -18,7 +20,8 @@ from jointlm.compiler.quantities import Evaluator
 from jointlm.compiler.restrictions import Matrices, Restricted, restrict
 from jointlm.compiler.study import Study
 from jointlm.compiler.tally import Summariser, Tally
-from jointlm.core.linalg import Mask
+from jointlm.core.linalg import Array, Mask
+from jointlm.core.summary import merge, with_dummies
 from jointlm.errors import DataError, FitError, listing
 from jointlm.language import Definition, Expr, PlannedTest, text
 
@@ -59,6 +62,11 @@ class Problem:
         nothing_missing = not self.tally.lost and self.nobs == self.tally.rows and self.observed.all()
         return bool(nothing_missing) and rule.instrumented == self.rule.instrumented
 
+    def summary_rows(self, outcomes: Sequence[int]) -> Array:
+        """A few rows of the raw columns that stand for all those on which these outcomes are observed."""
+        parts = compress(self.tally.parts.values(), map(all, self.observed[:, outcomes]))
+        return with_dummies(merge(*parts), self.study.raw.levels)
+
     def row_counts(self) -> list[RowCount]:
         return _row_counts(self.rule, self.tally)
 
@@ -70,6 +78,8 @@ class Problem:
 
     def restrict(self, matrices: Matrices | None = None) -> Restricted:
         """The restrictions. Derived quantities and planned tests are checked too, before any fit."""
+        for group in self.encoding.shares:
+            check_columns(self.parameters, group, partial(self.summary_rows, group.outcomes))
         evaluator = Evaluator(self.parameters, lambda _: 0.0, self.mean, self.study.env)
         for statement in self.encoding.spec.statements:
             if isinstance(statement, Definition | PlannedTest):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations, pairwise, product
 from numbers import Real
 
@@ -62,6 +63,14 @@ class Evaluator:
     _defined: dict[str, _Grid | None] = field(default_factory=dict)
     _depth: int = 0
 
+    @cached_property
+    def _definitions(self) -> dict[str, Definition]:
+        return {definition.name.text: definition for definition in self.parameters.encoding.spec.of(Definition)}
+
+    @cached_property
+    def _tests(self) -> dict[str, PlannedTest]:
+        return {test.name.text: test for test in self.parameters.encoding.spec.of(PlannedTest)}
+
     def quantities(self, expr: Expr) -> list[Quantity]:
         """What an expression stands for; for equations, the differences between their sides."""
         if self.is_equation(expr):
@@ -72,7 +81,7 @@ class Evaluator:
 
     def is_equation(self, expr: Expr) -> bool:
         if isinstance(expr, Name):
-            return any(planned.name == expr for planned in self.parameters.encoding.spec.of(PlannedTest))
+            return expr.text in self._tests
         return isinstance(expr, Equation) or (isinstance(expr, Call) and expr.function.text == "same")
 
     def equations(self, expr: Expr) -> list[Quantity]:
@@ -82,8 +91,7 @@ class Evaluator:
                 self._grid(expr)
             raise SpecError(f"this is not an equation. Write {text(expr)} = 0.", expr.span)
         if isinstance(expr, Name):
-            (planned,) = (test for test in self.parameters.encoding.spec.of(PlannedTest) if test.name == expr)
-            return [gap for equation in planned.equations for gap in self._planned(equation)]
+            return [gap for equation in self._tests[expr.text].equations for gap in self._planned(equation)]
         sides = [self._grid(side) for side in expr.sides] if isinstance(expr, Equation) else self._items(expr)
         gaps = [cell for a, b in pairwise(sides) for cell in self._zip(expr, [a, b], _difference).flat]
         self._check_codings(gaps, expr)
@@ -146,8 +154,7 @@ class Evaluator:
         )
 
     def _named(self, name: Name) -> _Grid:
-        encoding = self.parameters.encoding
-        definitions = {definition.name.text: definition for definition in encoding.spec.of(Definition)}
+        encoding, definitions = self.parameters.encoding, self._definitions
         if name.text in self._defined:
             if (grid := self._defined[name.text]) is None:
                 raise SpecError(f"{name.text} is defined in terms of itself.", name.span)
@@ -209,7 +216,7 @@ class Evaluator:
 
     def _is_parameter(self, expr: Expr) -> bool:
         if isinstance(expr, Name):
-            return any(definition.name == expr for definition in self.parameters.encoding.spec.of(Definition))
+            return expr.text in self._definitions
         return isinstance(expr, Subscript) or (isinstance(expr, Call) and expr.function.text in ("var", "cov", "cor"))
 
     def _correlation(self, j: int, k: int) -> Quantity:

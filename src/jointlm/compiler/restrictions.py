@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
+from jointlm.compiler.adding_up import adding_up
 from jointlm.compiler.affine import Equations
-from jointlm.compiler.designs import Design, Term
-from jointlm.compiler.encoding import Encoding, Shares
+from jointlm.compiler.encoding import Encoding
 from jointlm.compiler.forms import CANCELLED, Form
 from jointlm.compiler.parameters import Parameters
 from jointlm.compiler.quantities import Evaluator
 from jointlm.core.linalg import Array
+from jointlm.core.maximum import MOST_COVARIANCES
 from jointlm.core.structure import Structure, unstructured
 from jointlm.core.system import Affine
-from jointlm.errors import FitError, Span, SpecError, listing
+from jointlm.errors import FitError, Span, SpecError
 from jointlm.language import Call, FreeCovariance, Restriction, text
 
 Matrices = tuple[ArrayLike, ArrayLike]  # L and c of L β = c
@@ -64,11 +65,8 @@ def restrict(evaluator: Evaluator, matrices: Matrices | None = None) -> Restrict
         if 0 < len(entries) < len(form.slopes):
             raise SpecError("a restriction can hold coefficients or entries of Σ, but not both.", span)
         named.update(entries)
-        if not (
-            sigma.add(_on_kept(parameters, embed, form.slopes), form.value)
-            if entries
-            else beta.add(form.slopes, form.value)
-        ):
+        equations, slopes = (sigma, _on_kept(parameters, embed, form.slopes)) if entries else (beta, form.slopes)
+        if not equations.add(slopes, form.value):
             raise FitError(f"{label} contradicts the other restrictions, or itself. Remove one.", span)
     unwritten = _unwritten(evaluator, named)
     for j, k in unwritten:
@@ -95,8 +93,8 @@ def matrix_forms(parameters: Parameters, L: ArrayLike, c: ArrayLike) -> tuple[Ar
 def _equations(evaluator: Evaluator, matrices: Matrices | None) -> Iterator[tuple[Form, str, Span | None]]:
     parameters = evaluator.parameters
     for group in parameters.encoding.shares:
-        for form in _adding_up(parameters, group):
-            yield form, "adding up", group.statement.span if group.statement else None
+        for form in adding_up(parameters, group):
+            yield form, "adding up", group.statement.span
     for restriction in parameters.encoding.spec.of(Restriction):
         for quantity in evaluator.equations(restriction.equation):
             yield quantity.form, quantity.label, restriction.equation.span
@@ -105,36 +103,6 @@ def _equations(evaluator: Evaluator, matrices: Matrices | None) -> Iterator[tupl
             raise SpecError("restrictions must be a pair (L, c), for L @ params = c. Equations go in the spec.")
         for number, (row, right) in enumerate(zip(*matrix_forms(parameters, *matrices), strict=True), 1):
             yield Form(-right, {int(i): row[i] for i in np.flatnonzero(row)}), f"row {number} of the restrictions", None
-
-
-def _adding_up(parameters: Parameters, group: Shares) -> Iterator[Form]:
-    """The shares' fitted values add up for any predictors: each column's coefficients sum to its part of the total."""
-    encoding, span = parameters.encoding, group.statement.span if group.statement else None
-    if any(encoding.responses[j].offsets for j in group.outcomes):
-        raise SpecError("outcomes that add up cannot have offsets.", span)
-    columns: dict[tuple[frozenset[int], frozenset[str]], dict[int, float]] = {}
-    codings: dict[frozenset[int], tuple[int, object]] = {}
-    for j in group.outcomes:
-        design = parameters.designs[j]
-        for term, positions in zip(design.terms, design.spans, strict=True):
-            meaning = {v: factor and factor.meaning for v, factor in zip(term.numbers, term.factors, strict=True)}
-            first, theirs = codings.setdefault(frozenset(term.numbers), (j, meaning))
-            if theirs != meaning:
-                names = listing([encoding.names[first], encoding.names[j]])
-                raise SpecError(f"{term.label} is coded differently in {names}, which add up. Code it alike.", span)
-            for pieces, position in zip(term.pieces(), positions, strict=True):
-                key = frozenset(term.numbers), frozenset(pieces)
-                columns.setdefault(key, {})[parameters.starts[j] + position] = 1.0
-    constant = next(filter(None, (_constant_term(parameters.designs[j]) for j in group.outcomes)), None)
-    if constant is None and group.total:
-        raise SpecError(f"outcomes that add up to {group.total:g} need an intercept.", span)
-    for (numbers, _), slopes in columns.items():
-        yield Form(-group.total if constant and numbers == frozenset(constant.numbers) else 0.0, slopes)
-
-
-def _constant_term(design: Design) -> Term | None:
-    """The term whose columns sum to 1: the intercept, or factors with a dummy for each cell."""
-    return next((t for t in design.terms if all(factor and not factor.contrast for factor in t.factors)), None)
 
 
 def _embedding(encoding: Encoding) -> Array:
@@ -174,4 +142,11 @@ def _structure(equations: Equations, q: int) -> Structure:
     affine, origin = equations.affine(len(a)), np.zeros((q, q))
     origin[a, b] = origin[b, a] = affine.origin
     live = np.flatnonzero(np.diff(affine.R.indptr))
-    return Structure(origin, a[live], b[live], None if len(live) == len(affine.free) else affine.R[live].toarray())
+    if len(live) == len(affine.free):
+        return Structure(origin, a[live], b[live], None)
+    if len(live) * len(affine.free) > MOST_COVARIANCES**2:
+        raise SpecError(
+            f"the equations in Σ leave {len(affine.free):,} of its {len(live):,} entries free; the limit on the "
+            f"product of the two is {MOST_COVARIANCES**2:,}. Use a simpler pattern, or fewer outcomes."
+        )
+    return Structure(origin, a[live], b[live], affine.R[live].toarray())

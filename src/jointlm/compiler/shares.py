@@ -1,5 +1,7 @@
 """Outcomes that add up, row by row."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from jointlm.compiler.encoding import Encoding, Shares
@@ -9,6 +11,7 @@ from jointlm.language import Name, text
 
 _ALWAYS = 5e-4  # a gap of this share of the total passes however many decimals are shown: the parts were rounded
 _NEVER = 0.05  # and one above this share never does
+_STEADY = 0.15  # the most that a sum of undeclared shares varies, beside one of independent outcomes
 
 
 def complete_shares(group: Shares, Y: list[Array]) -> None:
@@ -33,15 +36,18 @@ def balance(encoding: Encoding, group: Shares, Y: list[Array], used: Mask | None
             f"in {{row}}, {names} is {gap[at] + group.total:.7g}, which is further from {group.total:g} "
             "than rounding explains. Mend the data, or add the share that is not listed."
         )
-        raise BadRow(cause, group.statement.span if group.statement else None, start + at)
+        raise BadRow(cause, group.statement.span, start + at)
     for j, share in zip(group.outcomes, shares, strict=True):
         Y[j] = share - gap / len(shares)
 
 
-def beyond_rounding(shares: Array, total: float) -> Mask:
-    """The rows whose shares, a (k, n) array, miss the total by more than their last decimals allow."""
+def beyond_rounding(shares: Array, total: float, spread: float = np.inf) -> Mask:
+    """The rows whose shares, a (k, n) array, miss the total by more than their last decimals allow.
+
+    Far from 0, any sum is near its mean. So where `spread` is given, a gap must be small beside that too.
+    """
     gap = np.abs(shares.sum(axis=0) - total)
-    scale = abs(total) or np.abs(shares).sum(axis=0)
+    scale = np.minimum(abs(total) or np.abs(shares).sum(axis=0), spread / _NEVER)
     beyond: Mask = gap > _ALWAYS * scale
     if beyond.any():
         allowed = sum(_last_place(share[np.isfinite(share)]) for share in shares) / 2
@@ -57,23 +63,29 @@ def _last_place(values: Array) -> float:
     return 0.0
 
 
-def suspected(Y: Array, constant: Array) -> tuple[Index, float] | None:
-    """Columns of Y whose sum hardly varies, and that sum, from summary rows on which all are observed."""
+def suspects(Y: Array, constant: Array) -> Iterator[tuple[Index, float, float]]:
+    """Sets of columns of Y whose sum hardly varies, from summary rows on which all are observed.
+
+    Each comes with that sum, and with the spread that it would have if the columns were independent.
+    """
     if not len(Y) > Y.shape[1] > 1:
-        return None
+        return
     means = constant @ Y / (constant @ constant)
-    centred = Y - constant[:, None] * means
-    spread = lengths(centred)
-    if not spread.all():
-        return None
-    weakest = np.linalg.eigh((centred / spread).T @ (centred / spread))[1][:, 0] / spread
-    members = np.flatnonzero(weakest / weakest[np.abs(weakest * spread).argmax()] > 0.5)
-    left = centred[:, members].sum(axis=1)
-    if len(members) < 2 or np.sqrt(left @ left) > 0.1 * spread[members].max():
-        return None
-    total, slack = means[members].sum(), np.sqrt(left @ left / (constant @ constant)) + 1e-12 * np.abs(means).max()
-    roundest = (float(np.round(total, decimals)) + 0.0 for decimals in range(-15, 30))
-    return members, next((value for value in roundest if abs(value - total) <= slack), total)
+    centred = (Y - constant[:, None] * means) / np.sqrt(constant @ constant)
+    if not (sd := lengths(centred)).all():
+        return
+    values, vectors = np.linalg.eigh((centred / sd).T @ (centred / sd))
+    for vector in vectors.T[values < _STEADY]:  # not the weakest alone: honest outcomes can be closer than shares
+        weights = vector / sd
+        members = np.flatnonzero(weights / weights[np.abs(vector).argmax()] > 0.5)
+        left, spread = np.linalg.norm(centred[:, members].sum(axis=1)), np.linalg.norm(sd[members])
+        if left <= _STEADY * spread:
+            yield members, _roundest(means[members].sum(), left + 1e-12 * np.abs(means).max()), float(spread)
+
+
+def _roundest(value: float, slack: float) -> float:
+    rounded = (float(np.round(value, decimals)) + 0.0 for decimals in range(-15, 30))
+    return next((near for near in rounded if abs(near - value) <= slack), value)
 
 
 def statement(encoding: Encoding, members: Index, total: float) -> str:

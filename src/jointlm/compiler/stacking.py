@@ -148,9 +148,7 @@ def _obstacle(problem: Problem, restricted: Restricted, options: Options) -> str
     if options.iterate and options.method == "sur" and not all(terms):
         return 'only some outcomes have it; method="ml" iterates to the same end'
     for design, term in zip(designs, terms, strict=True):
-        if term and (
-            term.mix is not None or bool(design.terms[0].numbers) == bool(term.factors[0] and term.factors[0].contrast)
-        ):
+        if term and not _gives_each_level_an_intercept(design, term):
             return "it needs treatment contrasts and an intercept, or to be the first factor of a formula without one"
     if (affine := restricted.beta) is not None:
         absorbed = _is_absorbed(problem)
@@ -158,6 +156,11 @@ def _obstacle(problem: Problem, restricted: Restricted, options: Options) -> str
         if free.sum() < absorbed.sum() or affine.R[:, free].nnz > free.sum():
             return "restrictions involve it, or an intercept that goes with it"
     return None
+
+
+def _gives_each_level_an_intercept(design: Design, term: Term) -> bool:
+    intercept, contrasted = not design.terms[0].numbers, bool(term.factors[0] and term.factors[0].contrast)
+    return term.mix is None and intercept == contrasted
 
 
 def _absorbing(problem: Problem, restricted: Restricted) -> Stacked:
@@ -227,30 +230,29 @@ def _nested(problem: Problem) -> bool:
 def _effects(problem: Problem, codes: Index) -> "csr_array[np.float64]":
     """(P, outcomes with the factor × levels): the coefficients in terms of each level's own intercept."""
     parameters, first = problem.parameters, problem.study.raw.width
-    rows, columns, signs, block = [], [], [], 0
+    entries: list[tuple[Index, Index, float]] = []
+    block = 0
     for start, design in zip(parameters.starts, parameters.designs, strict=False):
         if term := _large_term(problem, design):
             span = next(span for other, span in zip(design.terms, design.spans, strict=True) if other is term)
             own, at = start + np.arange(span.start, span.stop), np.searchsorted(codes, np.array(term.picks) - first)
-            entries = [(own, at, 1.0)]
+            entries.append((own, block + at, 1.0))
             if len(at) < len(codes):
-                reference = np.setdiff1d(np.arange(len(codes)), at)
+                reference = block + np.delete(np.arange(len(codes)), at)
                 entries += [(own, reference.repeat(len(at)), -1.0), (np.array([start]), reference, 1.0)]
-            for row, level, sign in entries:
-                rows.append(row), columns.append(block + level), signs.append(np.full(len(row), sign))  # type: ignore[func-returns-value]
             block += len(codes)
-    return csr_array(
-        (np.concatenate(signs), (np.concatenate(rows), np.concatenate(columns))), (parameters.count, block)
-    )
+    rows, columns, signs = zip(*entries, strict=True)
+    values = np.repeat(signs, [len(row) for row in rows])
+    return csr_array((values, (np.concatenate(rows), np.concatenate(columns))), (parameters.count, block))
 
 
 def _too_large(problem: Problem, obstacle: str | None) -> SpecError:
     raw, count = problem.study.raw, problem.parameters.count
     cause = f"the model has {count:,} coefficients; the limit is {MOST_COEFFICIENTS:,}"
     if count <= MOST_COEFFICIENTS:
-        cause = (
-            f"{count:,} coefficients on {len(problem.tally.parts):,} patterns of missing values need too much memory"
-        )
+        cause = f"the model's {raw.width + raw.levels - 1:,} columns need too much memory"
+        if len(problem.tally.parts) > 1:
+            cause += f" on {len(problem.tally.parts):,} patterns of missing values"
     if raw.large is None or raw.levels < _ABSORBED_FROM or obstacle is None:
         return SpecError(f'{cause}. Fit fewer outcomes or terms at a time, or use missing="drop".')
     variable = problem.encoding.variables[raw.large]

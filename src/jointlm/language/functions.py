@@ -14,26 +14,20 @@ class Signature(NamedTuple):
     variadic: bool = False  # takes any number of values first; `parameters` then go by name only
 
 
-ONE_ARGUMENT = (
-    "abs",
-    "sqrt",
-    "exp",
-    "expm1",
-    "log1p",
-    "log2",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "floor",
-    "ceiling",
-    "sign",
-)
+_SPELLED_ALIKE = ("abs", "sign", "sqrt", "exp", "expm1", "log1p", "log2", "log10", "sin", "cos", "tan", "tanh", "floor")
+# R's functions of one number, with NumPy's names for them.
+ONE_ARGUMENT = {name: name for name in _SPELLED_ALIKE} | {
+    "ceiling": "ceil",
+    "trunc": "trunc",
+    "atan": "arctan",
+    "asinh": "arcsinh",
+}
 CONTRASTS = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS")
 
 SIGNATURES: dict[str, Signature] = {
     **dict.fromkeys(ONE_ARGUMENT, Signature(("x",))),
-    **dict.fromkeys(("I", "is.na", "as.numeric", "as.character", "as.factor", "center", "offset"), Signature(("x",))),
+    **dict.fromkeys(("I", "is.na", "center", "offset", "droplevels"), Signature(("x",))),
+    **dict.fromkeys(("as.numeric", "as.integer", "as.character", "as.factor", "as.ordered"), Signature(("x",))),
     **dict.fromkeys(("mean", "sd", "median", "min", "max"), Signature(("x", "na.rm"))),
     **dict.fromkeys(("pmin", "pmax"), Signature(("na.rm",), 0, variadic=True)),
     **dict.fromkeys(("lag", "diff"), Signature(("x", "k"))),
@@ -55,14 +49,20 @@ SIGNATURES: dict[str, Signature] = {
     "bs": Signature(("x", "df", "knots", "degree", "intercept", "Boundary.knots")),
     "ns": Signature(("x", "df", "knots", "intercept", "Boundary.knots")),
 }
-_NUMPY = {"ceil": "ceiling", "minimum": "pmin", "maximum": "pmax", "where": "ifelse", "isnan": "is.na"}
-_SAME_IN_NUMPY = (*ONE_ARGUMENT, "log", "round", "mean", "median", "min", "max")
+_FROM_NUMPY = {
+    **{theirs: ours for ours, theirs in ONE_ARGUMENT.items()},
+    **{name: name for name in ("log", "round", "mean", "median", "min", "max")},
+    "minimum": "pmin",
+    "maximum": "pmax",
+    "where": "ifelse",
+    "isnan": "is.na",
+}
 
 
 def builtin(name: str) -> str | None:
     """The listed function that a name spells, as `splines::bs` and `np.log` do."""
     if name.startswith("np."):
-        return name[3:] if name[3:] in _SAME_IN_NUMPY else _NUMPY.get(name[3:])
+        return _FROM_NUMPY.get(name[3:])
     package, _, name = name.rpartition("::")
     return name if name in SIGNATURES and package in ("", "base", "stats", "splines") else None
 

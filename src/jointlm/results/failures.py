@@ -94,9 +94,8 @@ def refuse_undeclared_shares(problem: Problem, structure: Structure) -> None:
                 if part.levels:
                     rows.append(np.sqrt(part.levels.weights)[:, None] * part.levels.means[:, columns])
         Z = np.concatenate(rows) if rows else np.zeros((0, len(columns)))
-        if suspicion := shares.suspected(Z[:, 1:], Z[:, 0]):
-            members, total = np.array(outcomes)[suspicion[0]], suspicion[1]
-            if _add_up(problem, members, total):
+        for at, total, spread in shares.suspects(Z[:, 1:], Z[:, 0]):
+            if _add_up(problem, members := np.array(outcomes)[at], total, spread):
                 raise FitError(
                     f"{listing(encoding.names[j] for j in members)} add up to {total:g}, so the estimate "
                     f"of Σ is singular. Say so with the statement {shares.statement(encoding, members, total)}, "
@@ -104,7 +103,7 @@ def refuse_undeclared_shares(problem: Problem, structure: Structure) -> None:
                 )
 
 
-def _add_up(problem: Problem, members: Index, total: float) -> bool:
+def _add_up(problem: Problem, members: Index, total: float, spread: float) -> bool:
     rule = problem.rule
 
     def misses(rows: Rows) -> Index:
@@ -112,7 +111,7 @@ def _add_up(problem: Problem, members: Index, total: float) -> bool:
         values = np.array([observed.Y[j] for j in members])
         if observed.mask is not None:
             values = values[:, observed.mask[members].all(axis=0)]
-        return np.bincount(shares.beyond_rounding(values, total), minlength=2)
+        return np.bincount(shares.beyond_rounding(values, total, spread), minlength=2)
 
     met, missed = problem.study.table.reduce(misses, lambda a, b: a + b)
     return bool(missed <= met / 10)  # a few mistyped rows do not make shares any less singular

@@ -115,7 +115,8 @@ def design_frame(problem: Problem, j: int, every_unit: bool = False) -> pd.DataF
 
 def _blank_gaps(X: Array, design: Design, rows: Rows, at: Index) -> None:
     for term, span in zip(design.terms, design.spans, strict=True):
-        X[rows.lacking(set(term.numbers))[at], span.start : span.stop] = np.nan
+        for gap in (gaps[v] for gaps in (rows.gaps, rows.infinite) for v in gaps.keys() & term.numbers):
+            X[gap[at], span.start : span.stop] = np.nan
 
 
 def distinct_frame(problem: Problem) -> pd.DataFrame:

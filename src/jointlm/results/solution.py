@@ -66,10 +66,10 @@ def solve(problem: Problem, restricted: Restricted, options: Options, start: Arr
     with explained(problem, options):
         stacked = stack(problem, restricted, options)
         system = orthonormalise(stacked.stack, stacked.restricted)
+        existence.check_rows(system, restricted.structure)
         if stacked.absorbed and system.aliased.any():  # R may alias a level's column instead
             stacked = stack(problem, restricted, options, absorb=False)
             system = orthonormalise(stacked.stack, stacked.restricted)
-        existence.check_rows(system, restricted.structure)
         if options.weighted_by_sigma:
             existence.check_residuals(system, restricted.structure)
             refuse_undeclared_shares(problem, restricted.structure)

@@ -193,6 +193,10 @@ def as_numeric(site: Site, x: Step) -> Step:
     return site.step("number", np.positive, single(x))
 
 
+def as_integer(site: Site, x: Step) -> Step:
+    return arithmetic(np.trunc, site, as_numeric(site, x))
+
+
 def _positions(x: Coded, matcher: Matcher) -> Floats:
     return per_level(matcher(x), range(1, len(matcher.levels) + 1))
 

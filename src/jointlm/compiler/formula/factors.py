@@ -117,6 +117,10 @@ def ordered_factor(site: Site, x: Step, levels: Step | None = None, labels: Step
     return replace(factor(site, x, levels, labels), ordered=True)
 
 
+def as_ordered(site: Site, x: Step) -> Step:
+    return as_factor(site, x) if x.ordered else ordered_factor(site, x)
+
+
 def _labels(labels: Step) -> list[str]:
     found = words(labels)
     if None in found:

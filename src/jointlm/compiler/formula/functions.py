@@ -15,7 +15,7 @@ from jointlm.language.functions import CONTRASTS, ONE_ARGUMENT, SIGNATURES, argu
 
 # Each takes the site, a list of the leading values if it is variadic, and a step or None for each parameter.
 PLANS: dict[str, Callable[..., Step]] = {
-    **{name: partial(elementwise.arithmetic, getattr(np, name.replace("ceiling", "ceil"))) for name in ONE_ARGUMENT},
+    **{name: partial(elementwise.arithmetic, getattr(np, theirs)) for name, theirs in ONE_ARGUMENT.items()},
     **{name: partial(summaries.summary, name) for name in ("mean", "sd", "min", "max")},
     "I": elementwise.identity,
     "log": elementwise.log,
@@ -25,6 +25,7 @@ PLANS: dict[str, Callable[..., Step]] = {
     "ifelse": elementwise.ifelse,
     "is.na": elementwise.is_na,
     "as.numeric": elementwise.as_numeric,
+    "as.integer": elementwise.as_integer,
     "as.character": elementwise.as_character,
     "lag": elementwise.lag,
     "diff": elementwise.diff,
@@ -35,6 +36,8 @@ PLANS: dict[str, Callable[..., Step]] = {
     "factor": factors.factor,
     "ordered": factors.ordered_factor,
     "as.factor": factors.as_factor,
+    "as.ordered": factors.as_ordered,
+    "droplevels": factors.factor,
     "relevel": factors.relevel,
     "interaction": factors.interaction,
     "cut": factors.cut,
