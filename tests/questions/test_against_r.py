@@ -96,7 +96,7 @@ def test_adjusted_and_mcelroy_r_squared_are_systemfits(name, cars):
 @pytest.mark.parametrize("method", ["2sls", "3sls"])
 def test_hausman_is_systemfits(method):
     tests = jointlm.fit(MARKET, load("kmenta"), method=method).diagnostics().tests.set_index("test")
-    agree(tests.loc["Hausman", ["statistic", "df_num", "p_value"]], R["instruments"]["hausman"])
+    agree(tests.loc["Hausman (systemfit)", ["statistic", "df_num", "p_value"]], R["instruments"]["hausman"])
     agree(tests.loc["Wu-Hausman", "statistic"], R["instruments"]["wu"])
     # Supply has no instrument to spare, so the system's statistic is Sargan's for demand, on its own divisor.
     agree(tests.loc["Hansen-Sargan", ["statistic", "df_num"]], [tests.loc["Sargan", "statistic"] * 17 / 20, 1])

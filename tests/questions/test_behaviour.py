@@ -90,6 +90,7 @@ def test_with_sigma_given_a_joint_type_two_test_is_a_difference_in_deviance(tria
     assert_allclose(table.value["(joint)", "age"], 2 * (large.llf - small.llf), rtol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:.*not tested")
 def test_anova_says_what_it_cannot_test(trial):
     table = quiet_fit("y1 ~ age + z + w; y1[age] = 1; y1[z] = 0", trial).anova()
     assert [text.startswith("not tested") for text in table.hypothesis] == [True, True, False]

@@ -133,10 +133,10 @@ def test_zeros_are_checked_and_what_rests_on_them_is_shown(rows):
     fit = jointlm.fit("y1 ~ x; y2 ~ z; y3 ~ 1; cov(y1, y2)", rows)
     added = jointlm.fit("y1 ~ x + z", rows).test("y1[z] = 0")
     assert_rounded(row(fit, "y1", after="zeros in B")[1:4], [added.statistic, 1, 197])
-    *figures, zeros = row(fit, "y1[x]", after="What rests")
+    figures = row(fit, "y1[x]", after="What rests")
     alone = jointlm.fit("y1 ~ x", rows)
     assert_rounded(figures, [part["y1", "x"] for part in (fit.params, fit.bse, alone.params, alone.bse)])
-    assert zeros == "y2[x]"
+    assert row(fit, "y1[x]", after="Rests on") == ["y2[x]"]
     other, _, _, p = row(fit, "y2", after="zeros in Σ")
     assert other == "y3"
     assert p == "<0.0001"

@@ -13,6 +13,7 @@ from jointlm.results.result import Result
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from jointlm.report.diagnostics import Diagnostics
     from jointlm.report.document import Document
     from jointlm.report.summary import Summary
 
@@ -26,6 +27,13 @@ class FitDisplay:
 
         with single_blas_thread():
             return summarise(self._result, alpha)
+
+    def diagnostics(self, outliers: int = 5) -> "Diagnostics":
+        """The `.tests` of the model's assumptions, and so many `.outliers`. It prints and renders like a summary."""
+        from jointlm.report.diagnostics import diagnose
+
+        with single_blas_thread():
+            return diagnose(self._result, outliers)
 
     def plot(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -12,8 +13,7 @@ from jointlm.data import open_source, single_blas_thread
 from jointlm.errors import SpecError, listing
 from jointlm.results import estimates
 from jointlm.results.hypotheses import Test, directed_test
-from jointlm.results.questions import anova, comparison, diagnostics, means, predictions, sensitivity, sigma
-from jointlm.results.questions.diagnostics import Diagnostics
+from jointlm.results.questions import anova, comparison, means, predictions, sensitivity, sigma
 from jointlm.results.result import Result
 
 
@@ -55,11 +55,11 @@ class FitQuestions:
         with single_blas_thread():
             quantities = self._result.inference.quantities(expression)
             labels = pd.Index([quantity.label for quantity in quantities], name="quantity")
-            table = estimates.of_quantities(self._result.inference, quantities).frame(
-                labels, alpha, alternative, adjust
-            )
+            found = estimates.of_quantities(self._result.inference, quantities)
+            table = found.frame(labels, alpha, alternative, adjust)
         if len(unknown := labels[table["estimate"].isna()]):
             warn(f"{listing(unknown)} is not estimable, or has no finite value, and shows as NaN.")
+        self._warn_of_hidden(table["estimate"], table["std_error"])
         return table
 
     def sigma_table(
@@ -75,7 +75,12 @@ class FitQuestions:
     def anova(self) -> pd.DataFrame:
         """Type II tests of each term, per outcome and jointly; with identical right sides, multivariate ones too."""
         with single_blas_thread():
-            return anova.anova(self._result)
+            table, refusals = anova.anova(self._result)
+        if refusals:
+            warn(
+                f"{len(refusals):,} of the {len(table):,} rows are not tested and show as NaN. The first: {refusals[0]}"
+            )
+        return table
 
     def means(
         self,
@@ -103,6 +108,7 @@ class FitQuestions:
             warn(
                 f"{unknown:,} of the {len(table):,} rows are not estimable, as where a cell is empty, and show as NaN."
             )
+        self._warn_of_hidden(table["estimate"], table["std_error"])
         return pd.concat([found.labels, table, found.remarks], axis=1)
 
     def predict(
@@ -124,16 +130,18 @@ class FitQuestions:
             table = predictions.predictions(self._result, source, interval, alpha, conditional, weights)
         if interval == "prediction" and source and weights is None and self._result.encoding.spec.directive("weights"):
             warn("the fit is weighted, and these intervals are for rows of weight 1. Pass weights= for others.")
+        if interval:
+            self._warn_of_hidden(table.xs("estimate", axis=1, level=1), table.xs("std_error", axis=1, level=1))
         return table
 
     def sensitivity(self) -> pd.DataFrame:
         """Each coefficient and its error, beside the same without trusting what the other outcomes leave out."""
         return sensitivity.sensitivity(self._result)
 
-    def diagnostics(self, outliers: int = 5) -> Diagnostics:
-        """The `.tests` of the model's assumptions, and so many `.outliers`."""
-        with single_blas_thread():
-            return diagnostics.diagnostics(self._result, outliers)
+    def _warn_of_hidden(self, estimates: ArrayLike, errors: ArrayLike) -> None:
+        vcov = self._result.options.vcov
+        if vcov != "model" and (count := np.sum(np.isnan(np.asarray(errors)) & ~np.isnan(np.asarray(estimates)))):
+            warn(f'vcov="{vcov}" gives no error for {count:,} of these estimates, as the summary explains.')
 
 
 def compare(*fits: FitQuestions, **named: FitQuestions) -> pd.DataFrame:

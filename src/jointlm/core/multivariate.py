@@ -5,6 +5,10 @@ import numpy as np
 from jointlm.core.linalg import Array, Mask, batches, cholesky, invert_triangle
 from jointlm.core.moments import SINGULAR
 from jointlm.core.patterns import Patterns
+from jointlm.core.structural import drift
+from jointlm.core.system import System
+
+_BIAS = 0.3  # of Breusch and Pagan's statistic, in its standard deviations, at which a 5% test rejects about 10%
 
 
 def whitener(S: Array) -> Array:
@@ -32,6 +36,34 @@ def criteria(H: Array, E: Array, m: int, nu: int) -> list[tuple[float, float, fl
         (roots[-1], roots[-1], larger, nu - larger + m),
     ]
     return [(value, ratio * df / df_num if df > 0 else np.nan, df_num, df) for value, ratio, df_num, df in ratios]
+
+
+def breusch_pagan(system: System, E: Array, cov: Array | None = None) -> tuple[float, int, bool]:
+    """The sum of n r² over pairs of least-squares residuals on their shared rows, its df, and whether it is corrected.
+
+    The mean of r² is not 1 / n but about tr(M_j M_k) / (tr M_j tr M_k), for the residual makers M. That takes its
+    place where the outcomes share so many columns, such as a factor's, that the sum would be too large.
+    Structural residuals also move with the shift, whose `cov` is then given; see structural.py.
+    """
+    patterns, bases, varies = system.patterns, system.bases, ~system.exact
+    seen = np.ones(E.shape) if patterns.balanced else patterns.seen
+    squares, own = (E**2).T @ seen, np.repeat(np.eye(len(varies)), bases.widths, axis=1)
+    n, levels = patterns.together, np.zeros(len(varies))
+    if patterns.absorbed is not None:
+        n, levels = np.full(n.shape, patterns.units[0]), patterns.absorbed
+    leverage = own @ (bases.X**2).T @ seen  # [j, k]: of outcome j, on the rows of outcome k
+    left = n - levels[:, None] - leverage
+    both = n - np.maximum.outer(levels, levels) - leverage - leverage.T + own @ bases.gram**2 @ own.T
+    pairs = np.triu((n > 2) & np.outer(varies, varies) & (squares * squares.T > 0), 1)
+    n, df, size = n[pairs], int(pairs.sum()), np.sqrt((squares * squares.T)[pairs])
+    effective = np.minimum(np.maximum((left * left.T)[pairs], 1) / np.maximum(both[pairs], 1), n)
+    corrected = bool(levels.any() or (n / effective - 1).sum() > _BIAS * np.sqrt(2 * df))
+    scale = np.sqrt(effective if corrected else n) / size
+    z = scale * (E.T @ E)[pairs]
+    if cov is None:
+        return float(z @ z), df, corrected
+    slopes = scale[:, None] * drift(system, E, *np.nonzero(pairs))
+    return float(z @ np.linalg.solve(np.eye(df) + slopes @ cov @ slopes.T, z)), df, True
 
 
 def third_moments(Z: Array) -> Array:

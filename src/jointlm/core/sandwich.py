@@ -10,7 +10,9 @@ from jointlm.core.linalg import Array, Mask
 
 _ONE = 1e-8  # a leverage this near to 1 is 1
 _SMALL = 0.02  # leverages up to which a series is quicker than eigenvalues
-UNSEEN = 0.01  # the share of its variance that may be hidden from the residuals before a quantity has no error
+# The share of its variance that may be hidden from the residuals before a quantity has no error. At this share the
+# error is 5% too small, and a 95% interval covers 93.7%.
+_UNSEEN = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +105,7 @@ class RobustCoefficients(Coefficients):
         if not len(self.blind):
             return hidden
         z = c.A @ self.root
-        return hidden | (((z @ self.blind.T) ** 2).sum(axis=1) > UNSEEN * (z**2).sum(axis=1))  # type: ignore[no-any-return]
+        return hidden | (((z @ self.blind.T) ** 2).sum(axis=1) > _UNSEEN * (z**2).sum(axis=1))  # type: ignore[no-any-return]
 
     def covariance(self, c: Contrast, adjusted: bool = True) -> Array:
         V, hidden = c.A @ self.cov @ c.A.T, self.hidden(c)

@@ -9,7 +9,9 @@ A Wishart matrix with that sum has m (m + 1) / total degrees of freedom: Sattert
 several those of the test HTZ of Tipton and Pustejovsky (2015), JEBS 40. C is (k, m, p), for k hypotheses at once.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -113,6 +115,20 @@ class Quartic:
     def __add__(self, other: "Quartic") -> "Quartic":
         across = _paired(self.moments, other.moments)
         return Quartic(self.T + other.T + across + across.transpose(1, 0, 3, 2), self.moments + other.moments)
+
+
+def across_by_rows(held: Sequence[Leverage], C: Array) -> Array:
+    """`Across.total` for clusters with fewer rows than C: K_g K_h' G_h G_g' is small, and has the traces of −P_gh."""
+    parts, total = [(clusters.K, clusters.A @ _applied(clusters, C)) for clusters in held], np.zeros(len(C))
+    for (K, G), (K_h, G_h) in product(parts, parts):
+        r = K.shape[1]
+        for at in batches(len(K), 4 * r * G_h[..., 0].size):
+            H = np.einsum("grp,hsp->ghrs", K[at], K_h, optimize=True)
+            P = H @ np.einsum("khsm,kgrm->kghsr", G_h, G[:, at], optimize=True)
+            if K is K_h:
+                P[:, np.arange(len(H)), np.arange(len(K))[at]] = 0
+            total += _total(P.reshape(len(C), -1, r, r))
+    return total
 
 
 def quartic_total(T: Array, C: Array) -> Array:

@@ -48,13 +48,14 @@ def _resting(result: Result) -> Iterator[Block]:
     few, rows = found[:MOST], []
     for one, places in zip(few, numbers.shared_places(one.std_error for one in few), strict=True):
         figures = one.estimate, one.std_error, one.estimate_without, one.std_error_without
-        rows.append((f"{one.outcome}[{one.term}]", *(numbers.rounded(x, places) for x in figures), one.zeros))
+        rows.append((f"{one.outcome}[{one.term}]", *(numbers.rounded(x, places) for x in figures)))
     yield Heading("What rests on the zeros in B")
     yield Paragraph(
         "Other outcomes' zeros cut these errors by more than a tenth. A zero that is slightly false biases the "
         "estimate before a test can see it, so each is also given untrusted: without those zeros."
     )
-    yield table(("", "Estimate", "Error", "Untrusted", "Error", "Zeros"), "lrrrrl", rows)
+    yield table(("", "Estimate", "Error", "Untrusted", "Error"), "lr", rows)
+    yield table(("", "Rests on"), "ll", ((row[0], one.zeros) for row, one in zip(rows, few, strict=True)))
     more = f" These are the {MOST} deepest cuts of {len(found):,}; fit.sensitivity() has all." * (len(found) > MOST)
     sources = "; or ".join(dict.fromkeys(one.compared_with for one in few))
     yield Paragraph(f"An outcome's untrusted figures come from {sources}.{more}", "note")

@@ -7,6 +7,7 @@ import numpy as np
 
 from jointlm.core import instruments, scores
 from jointlm.core.linalg import lengths
+from jointlm.core.structural import inflation
 from jointlm.errors import listing
 from jointlm.results.distributions import f_tail, holm
 from jointlm.results.exclusions import exclusion_tests
@@ -90,6 +91,8 @@ def _zeros(solution: Solution) -> Iterator[Check]:
     if testable and not solution.singular:
         b, a = np.array([[place[j] for j in unwritten[i]] for i in testable]).T
         statistics[testable] = scores.zero_covariances(solution.estimate, solution.restricted.structure, a, b)
+        if solution.stage:
+            statistics[testable] /= inflation(solution.estimate, a, b)
     for (j, k), statistic in zip(unwritten, statistics, strict=True):
         yield Check(encoding.names[j], (encoding.names[k],), float(statistic), 1, np.inf)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from html import escape
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
@@ -35,6 +36,10 @@ class Test:
         if self.t is None:
             return f"{title}\nF({self.df_num}, {df}) = {self.statistic:.4g}, p = {self.pvalue:.3g}"
         return f"{title}, against a left side that is {self.alternative}\nt({df}) = {self.t:.4g}, p = {self.pvalue:.3g}"
+
+    def _repr_html_(self) -> str:
+        title, figures = map(escape, repr(self).rsplit("\n", 1))
+        return f'<p class="tex2jax_ignore mathjax_ignore">{title}<br><b>{figures}</b></p>'
 
 
 def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Test:
@@ -102,18 +107,12 @@ def _check(inference: Inference, linear: Linear, labels: Sequence[str]) -> None:
 def _reduced(inference: Inference, linear: Linear, labels: Sequence[str]) -> Linear:
     """Equivalent equations, none redundant. Each pivots on its noisiest parameter, so no outcome's scale matters."""
     P, Sigma = inference.parameters.count, inference.Sigma
-    slopes, size, values = (
-        inference.substituted(linear.L),
-        np.nan_to_num(inference.standard_errors),
-        inference.coefficients.beta,
-    )
-    written = linear.L
+    written, slopes = linear.L, inference.substituted(linear.L)
+    size, values = np.nan_to_num(inference.standard_errors), inference.coefficients.beta
     if linear.S is not None:
         a, b = np.tril_indices(len(Sigma))
-        slopes, written = (
-            csr_array(hstack([x, S]))
-            for x, S in ((slopes, inference.restricted.substituted(linear.S)), (written, linear.S))
-        )
+        written = csr_array(hstack([written, linear.S]))
+        slopes = csr_array(hstack([slopes, inference.restricted.substituted(linear.S)]))
         size, values = np.append(size, np.sqrt(Sigma[a, a] * Sigma[b, b])), np.append(values, Sigma[a, b])
     used = np.unique(slopes.indices)
     M, gap = slopes[:, used].toarray(), linear.value.copy()

@@ -12,9 +12,11 @@ from jointlm.compiler.raw import RawColumns
 from jointlm.compiler.restrictions import Restricted
 from jointlm.core.absorbed import recover
 from jointlm.core.coefficients import Coefficients
+from jointlm.core.estimate import SigmaErrors
 from jointlm.core.linalg import Array
-from jointlm.core.moments import SINGULAR
+from jointlm.core.moments import SINGULAR, least_squares
 from jointlm.core.sandwich import NoSigmaErrors
+from jointlm.core.structural import Structural
 from jointlm.errors import DataError, listing
 from jointlm.results.checks import Checks, run_checks
 from jointlm.results.goodness import Goodness, goodness
@@ -106,7 +108,7 @@ def infer(solution: Solution, robust: Robust | None = None) -> Inference:
         reference=reference,
         nu=_residual_df(solution),
         Sigma=restricted.embed @ estimate.Sigma @ restricted.embed.T,
-        sigma_errors=estimate.sigma_errors,
+        sigma_errors=_sigma_errors(solution),
         mean=problem.mean,
         env=problem.study.env,
         indefinite=tuple(kept[block] for block in indefinite),
@@ -165,6 +167,15 @@ def _coefficients(solution: Solution) -> Coefficients:
         return found
     at = np.argsort(stacked.order)
     return replace(found, beta=found.beta[at], aliased=found.aliased[at], null=found.null[at], lift=found.lift[at])
+
+
+def _sigma_errors(solution: Solution) -> SigmaErrors:
+    source, options = solution.estimate, solution.options
+    if not solution.stage:
+        return source.sigma_errors
+    if options.method == "3sls" and not options.iterate:
+        source = least_squares(source.system, solution.restricted.structure, options.divisor, solution.stage)
+    return Structural.of(source, solution.estimate)
 
 
 def _linked(solution: Solution) -> Array:

@@ -12,6 +12,7 @@ from jointlm.core.moments import Wishart
 from jointlm.core.patterns import Patterns
 from jointlm.core.sandwich import NoSigmaErrors, RobustCoefficients
 from jointlm.core.slopes import Explicit, Forms, Grams
+from jointlm.core.structural import Structural
 from jointlm.core.structure import Structure
 from jointlm.results.references import KenwardRogerF, Reference, Student
 from jointlm.results.result import Result
@@ -107,6 +108,10 @@ def write_sigma_errors(errors: SigmaErrors) -> Document:
         return {"kind": "information", "L": packed(errors.L), "root": packed(errors.w_root), "moves": moves}
     if isinstance(errors, NoSigmaErrors):
         return {"kind": "none"}
+    if isinstance(errors, Structural):
+        products = {"kind": "structural", "XE": packed(errors.XE), "owner": errors.owner}
+        covariances = {"covariance": packed(errors.cov, True), "shared": packed(errors.shared, True)}
+        return write_sigma_errors(errors.wishart) | products | covariances
     assert isinstance(errors, Wishart)
     return {
         "kind": "wishart",
@@ -119,7 +124,7 @@ def write_sigma_errors(errors: SigmaErrors) -> Document:
 
 def read_sigma_errors(stored: Field, structure: Structure, bases: int) -> SigmaErrors:
     q, m = len(structure.origin), structure.size
-    if (kind := stored["kind"].text(("information", "wishart", "none"))) == "none":
+    if (kind := stored["kind"].text(("information", "wishart", "structural", "none"))) == "none":
         return NoSigmaErrors(structure.live)
     if kind == "information":
         root = stored["root"].array(m, None)
@@ -128,7 +133,13 @@ def read_sigma_errors(stored: Field, structure: Structure, bases: int) -> SigmaE
         return Information(structure, stored["L"].array(q, q), root, moves)
     observed = stored["observed"].array(None, q) != 0
     patterns = Patterns(observed, stored["counts"].array(len(observed)), (0,) * len(observed))
-    return Wishart(patterns, stored["Sigma"].array(q, q), stored["weights"].array(q, q))
+    wishart = Wishart(patterns, stored["Sigma"].array(q, q), stored["weights"].array(q, q))
+    if kind == "wishart":
+        return wishart
+    XE = stored["XE"].array(None, q)
+    stored["XE"].require(len(XE) <= bases, "no larger than the covariance")
+    cov, shared = (stored[name].array(len(XE), len(XE), symmetric=True) for name in ("covariance", "shared"))
+    return Structural(wishart, XE, stored["owner"].indices(q, len(XE)), cov, shared)
 
 
 def write_reference(reference: Reference) -> Document:

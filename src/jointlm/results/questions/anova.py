@@ -35,8 +35,8 @@ class _Effect:
     relatives: dict[str, Index]  # those of the terms that contain it
 
 
-def anova(result: Result) -> pd.DataFrame:
-    """`statistic` is F; `value` is the Wald statistic, or the multivariate one that `test` names."""
+def anova(result: Result) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and why any tests were refused. `statistic` is F; `value` is the statistic that `test` names."""
     inference, names = result.inference, result.encoding.names
     rows: list[_Row] = []
     by_term: dict[frozenset[str], list[_Effect]] = {}
@@ -49,7 +49,8 @@ def anova(result: Result) -> pd.DataFrame:
             joint = _wald(inference, effects)
             more = _multivariate(result, effects, residual_df) if residual_df else ()
             rows += [(JOINT, effects[0].label, *row) for row in (joint, *more)]
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    return table, [words.removeprefix("not tested: ") for words in table["hypothesis"][table["df_num"].isna()]]
 
 
 def _effects(inference: Inference) -> Iterator[tuple[frozenset[str], _Effect]]:
@@ -97,6 +98,8 @@ def _hypothesis(inference: Inference, effects: Sequence[_Effect]) -> "csr_array[
     if related.all() or not related.any():
         return L[~related]
     V = inference.coefficients.covariance(inference.contrast(inference.of_matrix(L)), adjusted=False)
+    if np.isnan(V).any():
+        raise FitError("this vcov gives the term, or one that contains it, no error, as the summary explains.")
     try:
         regression = solve(V[related][:, related], V[related][:, ~related])
     except np.linalg.LinAlgError:

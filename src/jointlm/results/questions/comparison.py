@@ -18,26 +18,20 @@ _NO_TEST = (np.nan,) * 3
 
 def compare(results: Mapping[str, Result]) -> pd.DataFrame:
     for name, result in results.items():
-        if (
-            any(response.instruments for response in result.encoding.responses)
-            or result.with_rows("compare").endogeneity
-        ):
+        instrumented = any(response.instruments for response in result.encoding.responses)
+        if instrumented or result.with_rows("compare").endogeneity:
             raise SpecError(f"{name} has instruments or endogenous predictors, and so no likelihood. Use fit.test.")
-    samples = [Sample.of(name, result) for name, result in results.items()]
-    for before, sample in pairwise(samples):
-        before.refuse_other_data(sample)
+    first, *others = (Sample.of(name, result) for name, result in results.items())
+    samples = [first, *(sample.matched_to(first) for sample in others)]
     means = [(sample.spans(before), before.spans(sample)) for before, sample in pairwise(samples)]
     restricted = all(map(all, means)) and _same_restricted_likelihood(samples)
     fits = [sample.result if restricted else _by_ml(sample) for sample in samples]
-    tests = [
-        _test(*pair, *nested) for pair, nested in zip(pairwise(zip(samples, fits, strict=True)), means, strict=True)
-    ]
+    pairs = pairwise(zip(samples, fits, strict=True))
+    tests = [(*_NO_TEST, ""), *(_test(*pair, *nested) for pair, nested in zip(pairs, means, strict=True))]
     rows = []
-    for sample, fit, test in zip(samples, fits, [(*_NO_TEST, ""), *tests], strict=True):
-        kind = fit.options.method.upper() + (
-            f", refitted from {sample.result.options.method}" * (fit is not sample.result)
-        )
-        rows.append((kind, fit.penalised, fit.goodness.llf, fit.aic, fit.bic, *test))
+    for sample, fit, test in zip(samples, fits, tests, strict=True):
+        refitted = "" if fit is sample.result else f", refitted from {sample.result.options.method}"
+        rows.append((fit.options.method.upper() + refitted, fit.penalised, fit.goodness.llf, fit.aic, fit.bic, *test))
     return pd.DataFrame(rows, pd.Index(list(results), name="model"), _COLUMNS)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
@@ -10,6 +9,8 @@ import pandas as pd
 
 from jointlm.core.failure import Failure
 from jointlm.core.gls import gls
+from jointlm.core.moments import least_squares
+from jointlm.core.multivariate import breusch_pagan
 from jointlm.errors import DataError, SpecError, listing
 from jointlm.results.checks import Check
 from jointlm.results.derived import remembered
@@ -26,7 +27,8 @@ _HYPOTHESES = {
     "first stage": "the instruments say nothing about the column",
     "Sargan": "the outcome's instruments are unrelated to its errors (Holm-adjusted)",
     "Hansen-Sargan": "all instruments are unrelated to the errors",
-    "Hausman": "3SLS is consistent, as 2SLS is (on systemfit's df, which make it slow to reject)",
+    "Hausman": "3SLS is consistent, as 2SLS is",
+    "Hausman (systemfit)": "the same, as systemfit computes it, which seldom rejects",
     "Wu-Hausman": "the outcome's predictors are exogenous",
     "Mardia": "the errors are jointly normal",
     "Mardia skewness": "the errors are jointly normal",
@@ -36,31 +38,8 @@ _HYPOTHESES = {
 _Row = tuple[str, str, str, str, float, float, float, float]
 
 
-@dataclass(frozen=True, eq=False)
-class Diagnostics:
-    tests: pd.DataFrame  # a row for each
-    outliers: pd.DataFrame  # on the data's own index, the farthest first
-    notes: tuple[str, ...] = ()
-
-    def _parts(self) -> list[tuple[str, pd.DataFrame]]:
-        tests = self.tests.assign(df_denom=self.tests["df_denom"].where(self.tests["distribution"] == "F"))
-        tests = tests.drop(columns="hypothesis").set_index("test").rename_axis(None)
-        return [("Tests", tests), ("Largest Mahalanobis residuals", self.outliers)][: 1 + bool(len(self.outliers))]
-
-    def _remarks(self) -> list[str]:
-        stated = self.tests.drop_duplicates("test")
-        return [*(f"{test}: {claim}." for test, claim in stated[["test", "hypothesis"]].to_numpy()), *self.notes]
-
-    def __repr__(self) -> str:
-        tables = [f"{title}\n{table.to_string(na_rep='', float_format=_figure)}" for title, table in self._parts()]
-        return "\n\n".join([*tables, "\n".join(["What a small p value rejects", *self._remarks()])])
-
-
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def diagnostics(result: Result, outliers: int = 5) -> Diagnostics:
+def farthest_units(result: Result, outliers: int) -> tuple[pd.DataFrame, list[str]]:
+    """So many outliers, and the reason if there can be none."""
     if not isinstance(outliers, Integral) or isinstance(outliers, bool) or outliers < 0:
         raise SpecError(f"outliers must be how many units to list, not {outliers!r}.")
     notes, farthest = [], pd.DataFrame(columns=residuals.OUTLIER_COLUMNS)
@@ -70,9 +49,7 @@ def diagnostics(result: Result, outliers: int = 5) -> Diagnostics:
         notes.append(f"No units are listed: {error.cause}")
     except np.linalg.LinAlgError:
         notes.append("No units are listed: Σ̂ is not positive definite.")
-    if result.options.vcov != "model":
-        notes.append("Only the exclusion check uses the robust vcov; the other tests trust the model's.")
-    return Diagnostics(tests(result).copy(), farthest, tuple(notes))
+    return farthest, notes
 
 
 def tests(result: Result) -> pd.DataFrame:
@@ -86,32 +63,21 @@ def tests(result: Result) -> pd.DataFrame:
     return remembered(result, "diagnostics", compute)
 
 
-def _chi_square(name: str, statistic: float, df: int, outcome: str = "", about: str = "") -> _Row:
-    return (
-        name,
-        outcome,
-        about,
-        "χ²",
-        statistic,
-        df,
-        np.nan,
-        f_tail(statistic / df, df, np.inf) if statistic >= 0 else np.nan,
-    )
+def _chi_square(name: str, statistic: float, df: int, about: str = "") -> _Row:
+    p = f_tail(statistic / df, df, np.inf) if statistic >= 0 else np.nan
+    return name, "", about, "χ²", statistic, df, np.nan, p
 
 
 def _diagonal(solution: Solution) -> Iterator[_Row]:
-    """Breusch and Pagan's sum of n r² over pairs, from least-squares residuals, each pair on the rows it shares."""
     system, stage = solution.estimate.system, solution.stage
-    patterns, varies = system.patterns, ~system.exact
-    E = gls(system, patterns.pairs * np.eye(len(varies)), stage.projected if stage else None).E
-    squares = (E**2).T @ (np.ones(E.shape) if patterns.balanced else patterns.seen)
-    pairs = np.triu((patterns.together > 2) & np.outer(varies, varies) & (squares * squares.T > 0), 1)
-    n = patterns.together
-    if patterns.absorbed is not None:  # levels use up a pair's rows only if both outcomes have them
-        n = patterns.units[0] - np.minimum.outer(patterns.absorbed, patterns.absorbed)
-    if pairs.any():
-        statistic = (n * (E.T @ E) ** 2)[pairs] @ (1 / (squares * squares.T)[pairs])
-        yield _chi_square("Breusch-Pagan", float(statistic), int(pairs.sum()))
+    if stage:
+        two = least_squares(system, solution.restricted.structure, solution.options.divisor, stage)
+        statistic, df, corrected = breusch_pagan(system, two.E, two.cov)
+    else:
+        E = gls(system, system.patterns.pairs * np.eye(len(system.exact))).E
+        statistic, df, corrected = breusch_pagan(system, E)
+    if df:
+        yield _chi_square("Breusch-Pagan", statistic, df, "corrected for the coefficients fitted" if corrected else "")
 
 
 def _checks(result: Result) -> Iterator[_Row]:

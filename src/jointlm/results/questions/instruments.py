@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jointlm.core.estimate import Estimate
 from jointlm.core.instruments import FirstStage
-from jointlm.core.linalg import independent
+from jointlm.core.linalg import Array, independent
 from jointlm.core.moments import least_squares, zellner
 from jointlm.core.scores import Added, added_to_regressions
 from jointlm.results.solution import Solution
@@ -22,22 +23,31 @@ def endogeneity_tests(stage: FirstStage) -> Iterator[tuple[int, Added]]:
 
 
 def system_tests(solution: Solution, stage: FirstStage) -> Iterator[tuple[str, float, int]]:
-    """Name, χ² and df. Both need three stages, and so complete rows and a regular Σ̂."""
+    """Name, χ² and df. All need three stages, and so complete rows and a regular Σ̂."""
     system, structure, options = stage.system, solution.restricted.structure, solution.options
-    two = least_squares(system, structure, options.divisor, stage)
-    three = solution.estimate if options.method == "3sls" else zellner(system, structure, options.divisor, False, stage)
     if not (spare := stage.Z.X.shape[1] - system.rank):
         return
-    moments = stage.weighted_moments(three.Sigma)[0] @ stage.Z.dot(three.E)
+    two = least_squares(system, structure, options.divisor, stage)
+    three = zellner(system, structure, options.divisor, False, stage)
+    last = solution.estimate if options.method == "3sls" else three
+    moments = stage.weighted_moments(last.Sigma)[0] @ stage.Z.dot(last.E)
     yield "Hansen-Sargan", float(moments @ moments), spare
-    if max(map(len, structure.blocks)) > 1:
-        # As in systemfit, the covariance of two stages has no blocks across outcomes.
-        D = stage.projected
-        apart = two.Phi @ (D.gram * D.spread(np.diag(two.Sigma.diagonal()))) @ two.Phi
-        back = np.diag(two.Sigma.diagonal()[D.owner] ** -0.5)  # to free coefficients, in no outcome's units
-        back = back if system.N is None else np.linalg.pinv(back @ system.N) @ back
-        gap, V = back @ (two.shift - three.shift), back @ (apart - three.cov) @ back.T
-        values, vectors = np.linalg.eigh(V)
-        varies = np.abs(values) > 1e-10 * (back @ apart @ back.T).trace()
-        if varies.any():
-            yield "Hausman", float((gap @ vectors[:, varies]) ** 2 @ (1 / values[varies])), int(varies.sum())
+    if max(map(len, structure.blocks)) == 1:
+        return
+    # Both covariances rest on one Σ̂, so their difference is a covariance too, of rank at most `spare`.
+    yield from _hausman("Hausman", two, three, two.cov)
+    # systemfit leaves out the blocks across outcomes, and then every coefficient counts as a degree of freedom.
+    D = stage.projected
+    apart = two.Phi @ (D.gram * D.spread(np.diag(two.Sigma.diagonal()))) @ two.Phi
+    yield from _hausman("Hausman (systemfit)", two, last, apart)
+
+
+def _hausman(name: str, two: Estimate, three: Estimate, cov_two: Array) -> Iterator[tuple[str, float, int]]:
+    """d'V⁻d on the rank of V, for the difference d of two estimates and V of their covariances."""
+    system = two.system
+    back = np.diag(two.Sigma.diagonal()[system.bases.owner] ** -0.5)  # to free coefficients, in no outcome's units
+    back = back if system.N is None else np.linalg.pinv(back @ system.N) @ back
+    gap = back @ (two.shift - three.shift)
+    values, vectors = np.linalg.eigh(back @ (cov_two - three.cov) @ back.T)
+    if (varies := np.abs(values) > 1e-10 * (back @ cov_two @ back.T).trace()).any():
+        yield name, float((gap @ vectors[:, varies]) ** 2 @ (1 / values[varies])), int(varies.sum())

@@ -145,18 +145,13 @@ def _contrasts(grid: Grid, compared: list[str], kind: str, control: object) -> t
             raise SpecError(f"control must be one of {listing(map(repr, levels), 10)}; not {control!r}.")
         base = 0 if control is None else levels.index(wanted)
         first, second = np.delete(np.arange(k), base), np.full(k - 1, base)
-    C, (L, constant) = (
-        csr_array(kron(eye_array(len(groups)), picking(first, k) - picking(second, k), "csr")),
-        grid.means(),
-    )
-    names = [f"{levels[a]} - {levels[b]}" for a, b in zip(first, second, strict=True)]
     if "contrast" in groups:
         raise SpecError("a table of contrasts has a column contrast of its own. Rename that of the data.")
-    return (
-        groups.loc[groups.index.repeat(len(names))].assign(contrast=names * len(groups)),
-        product(C, L),
-        np.asarray(C @ constant),
-    )
+    C = csr_array(kron(eye_array(len(groups)), picking(first, k) - picking(second, k), "csr"))
+    L, constant = grid.means()
+    names = [f"{levels[a]} - {levels[b]}" for a, b in zip(first, second, strict=True)]
+    labels = groups.loc[groups.index.repeat(len(names))].assign(contrast=names * len(groups))
+    return labels, product(C, L), np.asarray(C @ constant)
 
 
 def _others(grid: Grid) -> str:

@@ -54,30 +54,58 @@ class Sample:
         ours, theirs = self.result.encoding.names, other.result.encoding.names
         return list(map(theirs.index, ours)) if set(ours) == set(theirs) else list(range(len(ours)))
 
-    def refuse_other_data(self, other: "Sample") -> None:
-        both, (ours, theirs) = f"{self.name} and {other.name}", (x.result.encoding for x in (self, other))
-        names = f"{listing(ours.names)}, against {listing(theirs.names)}"
+    def has_values_of(self, other: "Sample") -> bool:
+        """Whether the outcomes and the weights are the same, row by row."""
+        Y = other.Y[:, self.places_in(other)]
+        close = np.isclose(self.Y, Y, rtol=1e-13, atol=1e-9 * np.nanstd(Y, axis=0), equal_nan=True)
+        return bool(close.all()) and np.allclose(self.weights, other.weights, rtol=1e-12, atol=0)
+
+    def in_order_of(self, other: "Sample") -> "Sample":
+        """With our rows matched to the other's by their outcomes, then their weights, then the variables of both."""
+        names = [{v.name for v in x.result.encoding.variables} for x in (self, other)]
+        ours, theirs = self._sorting(other, names[0] & names[1]), other._sorting(other, names[0] & names[1])
+        at = ours[np.argsort(theirs)]
+        return replace(self, used=self.used[at], Y=self.Y[at], weights=self.weights[at], means=self.means[at])
+
+    def _sorting(self, like: "Sample", shared: set[str]) -> Index:
+        encoding = self.result.encoding
+        wanted = sorted((x.name, x.level, v) for v, x in enumerate(encoding.variables) if x.name in shared)
+
+        def read(rows: Rows) -> Array:
+            return np.column_stack([np.zeros(rows.size), *(rows[v] for *_, v in wanted)])
+
+        ties = np.concatenate(list(self.solution.problem.study.table.map(read)))[self.used]
+        return np.lexsort([*ties.T[::-1], self.weights, *self.Y[:, like.places_in(self)].T])
+
+    def matched_to(self, other: "Sample") -> "Sample":
+        """The same rows in the other's order. Other rows, outcomes or weights are an error."""
+        both, ours, theirs = f"{other.name} and {self.name}", self.result.encoding, other.result.encoding
+        names = f"{listing(theirs.names)}, against {listing(ours.names)}"
         if (len(ours.names), len(ours.kept)) != (len(theirs.names), len(theirs.kept)):
             raise DataError(f"{both} have different outcomes, or shares, so their likelihoods do not compare: {names}.")
-        Y = other.Y[:, self.places_in(other)]
-        if self.Y.shape != Y.shape or (np.isnan(self.Y) != np.isnan(Y)).any():
-            counts = " and ".join(f"{np.isfinite(x.Y).sum():,} values on {len(x.Y):,} units" for x in (self, other))
+        counts = [f"{np.isfinite(x.Y).sum():,} values on {len(x.Y):,} units" for x in (other, self)]
+        if counts[0] != counts[1]:
             raise DataError(
-                f"{both} were fitted to different rows ({counts}), so their likelihoods do not compare. "
+                f"{both} were fitted to different rows ({listing(counts)}), so their likelihoods do not compare. "
                 "Drop the rows on which any of their predictors is missing, and fit both again."
             )
-        if (np.abs(self.Y - Y) > 1e-9 * np.nanstd(Y, axis=0) + 1e-13 * np.abs(Y)).any():
-            raise DataError(
-                f"{both} were fitted to different rows, or different outcomes ({names}): their values differ. "
-                "They need the same rows in the same order, and the same transformations."
-            )
-        if not np.allclose(self.weights, other.weights, rtol=1e-12, atol=0):
+        if self.has_values_of(other):
+            return self
+        if (matched := self.in_order_of(other)).has_values_of(other):
+            return matched
+        if replace(matched, weights=other.weights).has_values_of(other):
             raise DataError(f"{both} have different weights. Give both the same weights(…).")
+        raise DataError(
+            f"{both} were fitted to different rows, or different outcomes ({names}): their values differ. "
+            "They need the same rows and the same transformations."
+        )
 
     def spans(self, other: "Sample") -> bool:
         """Whether our mean model, restrictions and offsets included, fits the other's arbitrary means exactly."""
+        if self.result.goodness.free_coefficients < other.result.goodness.free_coefficients:
+            return False
         problem, restricted, options = self.solution.problem, self.solution.restricted, self.solution.options
-        means = np.zeros((self.used[-1] + 1, self.Y.shape[1]))
+        means = np.zeros((self.used.max() + 1, self.Y.shape[1]))
         means[self.used] = np.nan_to_num(other.means[:, self.places_in(other)])
         summariser = tally.Summariser(_Instead(**vars(problem.rule), means=means), problem.study.raw)
         problem = replace(problem, tally=problem.study.table.reduce(summariser, tally.merge))

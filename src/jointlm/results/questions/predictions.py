@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -22,10 +23,12 @@ from jointlm.results.distributions import check_alpha, check_choice, t_critical
 from jointlm.results.estimates import of_map
 from jointlm.results.inference import Inference, Linear
 from jointlm.results.predictor import Predictor, Sparse
+from jointlm.results.references import Student
 from jointlm.results.result import Result
 
 FIGURES = ("estimate", "std_error", "conf_low", "conf_high")
 _CONDITIONED = 256  # rows at a time: the variances of maps with slopes in Σ cost their square
+_LARGE = 100_000  # residual df, past which a 95% quantile of t is within 0.002% of the normal one
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,12 @@ class _Forecast:
     conditional: bool
     weights: Array | None  # one number, or one for each row
 
-    @property
+    @cached_property
     def inference(self) -> Inference:
-        return self.result.inference
+        """Kenward and Roger's df for each row are most of the work, and in a large sample they change no bound."""
+        inference = self.result.inference
+        large = inference.coefficients.kenward_roger and inference.nu.min() > _LARGE
+        return replace(inference, reference=Student()) if large else inference
 
     def __call__(self, rows: Rows) -> Array:
         """(n, q, figures)."""
@@ -70,15 +76,17 @@ class _Forecast:
 
     def _batches(self, at: Index) -> Iterator[Index]:
         each = self.inference.Sigma.size + (len(self.inference.coefficients.cov) if self.interval else 0)
-        each = max(each + self.predictor.raw.width, 2**22 // _CONDITIONED * (self.conditional and bool(self.interval)))
+        each += self.predictor.raw.width
+        if self.conditional and self.interval:
+            each = max(each, 2**22 // _CONDITIONED)
         return (at[batch] for batch in batches(len(at), each) if len(at))
 
     def _weights(self, rows: Rows) -> Array:
         if self.weights is None:
             return np.ones(rows.size) if rows.weights is None else np.where(rows.weights > 0, rows.weights, np.nan)
-        return (
-            self.weights[rows.start : rows.start + rows.size] if self.weights.ndim else self.weights.repeat(rows.size)
-        )
+        if self.weights.ndim:
+            return self.weights[rows.start : rows.start + rows.size]
+        return self.weights.repeat(rows.size)
 
     def _given(self, E: Array) -> _Given:
         known = ~np.isnan(E)

@@ -143,12 +143,8 @@ def _refitted(solution: Solution, zeros: Zeros, j: int, work: float) -> _Figures
     """With the other outcomes widened. Where that fit is out of reach or does not exist, Σ is held at its estimate."""
     wider = _widened(solution, zeros, j)
     parameters, m = wider.problem.parameters, solution.restricted.structure.size
-    P = len(solution.stacked.order) + sum(
-        term.width
-        for k, terms in enumerate(zeros.suspects)
-        for term in terms
-        if k != j and zeros.lacking(k, term).any()
-    )
+    others = ((k, term) for k, terms in enumerate(zeros.suspects) if k != j for term in terms)
+    P = len(solution.stacked.order) + sum(term.width for k, term in others if zeros.lacking(k, term).any())
     step, block = P**2 * (P + len(solution.stacked.Z)), parameters.block(solution.problem.encoding.kept[j])
     held = _with_sigma(wider, solution.estimate.Sigma, np.arange(0))
     for attempt, steps, how in ((wider, 10 + 3 * m, ""), (held, 3, " and Σ held")):

@@ -24,11 +24,8 @@ def sigma_table(
         raise SpecError(f"kinds must be some of {listing(map(repr, KINDS))}, not {kinds!r}.")
     inference, names = result.inference, np.array(result.encoding.names, object)
     each, (a, b) = np.arange(len(names)), _positions(result, [] if set(kinds) == {"variance"} else pairs)
-    j, k, kind = (
-        np.concatenate([each, a, a]),
-        np.concatenate([each, b, b]),
-        np.repeat(KINDS, [len(each), *[len(a)] * 2]),
-    )
+    j, k = np.concatenate([each, a, a]), np.concatenate([each, b, b])
+    kind = np.repeat(KINDS, [len(each), len(a), len(a)])
     with single_blas_thread():
         value, error = _with_errors(inference, a, b)
     for block in inference.indefinite:

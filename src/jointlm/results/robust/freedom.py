@@ -9,11 +9,12 @@ from jointlm.core.coefficients import Contrast
 from jointlm.core.kenward import hotelling
 from jointlm.core.linalg import Array, lengths, qr
 from jointlm.core.sandwich import RobustCoefficients
-from jointlm.core.satterthwaite import Across, Diagonal, Quartic, quartic_total
+from jointlm.core.satterthwaite import Across, Diagonal, Quartic, across_by_rows, quartic_total
 from jointlm.errors import DataError
 from jointlm.results.robust.sandwiches import Leverages
 
 _CHEAP, _DEAR = 2e9, 3e11  # operations for the terms across clusters
+_BY_ROWS = 10  # how much slower its operations are, being on small matrices
 _NEGLIGIBLE = 1e-6  # in 1 / df, which moves a 95% quantile by 2e-6
 _MOST_NUMBERS = 2**24  # in the moments of the hypotheses that share a pass
 _MOST_QUARTIC, _QUARTIC_WORK = 24, 5e10  # free coefficients, and clusters times their fourth power
@@ -27,6 +28,9 @@ def wishart_df(leverages: Leverages, C: Array, most_work: float = _DEAR) -> Arra
         diagonal = leverages.diagonal(C)
         return m * (m + 1) / (diagonal.total + diagonal.rest)  # type: ignore[no-any-return]
     diagonal = leverages.total(lambda clusters: Diagonal.of(clusters, C))
+    rows = sum(clusters.K[..., 0].size for clusters in leverages.held)
+    if 0 < _BY_ROWS * rows**2 * (m + p) < min(work, most_work):  # a term of many levels, on small clusters
+        return m * (m + 1) / (diagonal.total + across_by_rows(leverages.held, C))  # type: ignore[no-any-return]
     rest = diagonal.rest
     wanted = np.flatnonzero((k * work <= _CHEAP) | (rest > _NEGLIGIBLE * m * (m + 1)))
     if len(wanted) * work <= most_work:

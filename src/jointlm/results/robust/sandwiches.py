@@ -91,9 +91,8 @@ def sandwich(clusters: Clusters, influence: Influence, options: Options, product
     width = p + (products.structure.size if products else 0)
     if options.vcov == "hac":
         lags = lags_for(options, G)
-        cov = clusters.reduce(
-            lambda block, size: Run.of(scores(block, size), lags), add, width // (1 + lags // 500)
-        ).meat
+        run = clusters.reduce(lambda block, size: Run.of(scores(block, size), lags), add, width // (1 + lags // 500))
+        cov = run.meat
     else:
         cov = clusters.reduce(lambda block, size: (s := scores(block, size)).T @ s, add, width)
     # No score has a part in a direction of leverage 1, so only a singular sum can hide one.
