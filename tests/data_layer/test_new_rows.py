@@ -1,4 +1,8 @@
+import datetime
+
+import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from reading import cells, column
@@ -22,3 +26,23 @@ def test_a_few_new_rows_keep_the_types_of_the_fit(request, write, spec, streamed
 def test_text_may_follow_chunks_of_logicals(streaming, write):
     values = ["T", "F"] * 90 + ["M"]
     assert cells(column(write("\n".join(["x", *values])))) == values
+
+
+def test_categories_with_unsigned_codes():
+    sex = pa.array(ROWS.sex.tolist()).dictionary_encode().cast(pa.dictionary(pa.uint8(), pa.string()))
+    columns = {"y": pa.array(ROWS.y), "sex": sex}
+    for data in (columns, pa.table(columns)):
+        assert jointlm.fit("y ~ sex", data).augment().sex.tolist() == ROWS.sex.tolist()
+
+
+def test_a_sheet_is_searched_for_totals_whatever_its_columns_hold(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "d.xlsx"
+    odd = [datetime.timedelta(hours=30), datetime.time(3), datetime.date(2020, 1, 1), True]
+    for row in [["x", "id", "a", "b", "c", "d", "e"], [1, 1, *odd, odd[0]], [2, 2, *odd, odd[2]]]:
+        book.active.append(row)
+    book.save(path)
+    assert cells(column(path)) == [1, 2]
+    book.active.append([3, "Total"])
+    book.save(path)
+    with pytest.raises(jointlm.DataError, match="summed up"):
+        column(path)

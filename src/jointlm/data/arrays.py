@@ -49,7 +49,7 @@ def _own_copy(values: Any, name: object) -> Any:
     if hasattr(values, "to_arrow"):  # Polars; NumPy would lose its categories, and Arrow's
         values = to_frame(pa.table(values.to_frame())).iloc[:, 0]
     elif isinstance(values, pa.Array | pa.ChunkedArray):
-        values = values.to_pandas()
+        values = to_frame(pa.table({"": values})).iloc[:, 0]
     return pandas_array(pd.Series(values, copy=True).to_frame(), 0)
 
 

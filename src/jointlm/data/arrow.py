@@ -31,7 +31,12 @@ class ArrowTable(InMemory):
 
 
 def to_frame(table: Any) -> pd.DataFrame:
-    frame: pd.DataFrame = as_polars_means(table).to_pandas(ignore_metadata=True)
+    table = as_polars_means(table)
+    for position, field in enumerate(table.schema):
+        if pa.types.is_dictionary(kind := field.type):  # not every Arrow gives pandas codes that are unsigned
+            signed = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            table = table.set_column(position, field.name, table.column(position).cast(signed))
+    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True)
     return frame
 
 
