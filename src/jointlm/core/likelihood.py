@@ -100,7 +100,7 @@ class Point:
         """(P, m): b_r = D'V⁻¹V_rV⁻¹e, so that the shift moves by −Φ b_r."""
         bases, structure = self.likelihood.system.bases, self.likelihood.structure
         XU = bases.patterns.cross(bases.X, self.U @ self.L)
-        by_outcome = [XU[:, block].transpose(1, 2, 0) @ self.LW[:, :, j] for j, block in enumerate(bases.blocks)]
+        by_outcome = (XU[:, block].transpose(1, 2, 0) @ self.LW[:, :, j] for j, block in enumerate(bases.blocks))
         return np.concatenate([structure.fold(block) for block in by_outcome])
 
     @cached_property

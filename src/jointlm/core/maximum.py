@@ -9,11 +9,12 @@ from jointlm.core.failure import Cause, Failure
 from jointlm.core.kenward import kenward_roger
 from jointlm.core.likelihood import Likelihood, Point
 from jointlm.core.linalg import Array, cholesky, invert_triangle
-from jointlm.core.search import Lost, climb
+from jointlm.core.search import Lost, climb, distance
 from jointlm.core.starts import Starts
 from jointlm.core.structure import Structure
 from jointlm.core.system import System
 
+_FAR = 0.25  # a change in Σ from the moments that tells of few rows, or of a model at odds with them
 MOST_COVARIANCES = 120 * 121 // 2  # the Hessian has their square
 
 
@@ -73,11 +74,11 @@ def _root_of_inverse(H: Array) -> Array:
 
 def _best(likelihood: Likelihood) -> tuple[Point, int]:
     """The highest of the maxima. If a climb rose above it on the way to a singular Σ, it is not the estimate."""
-    starts, ends = Starts(likelihood), 0
+    starts, ends, far = Starts(likelihood), 0, False
     best: tuple[Point, int] | None = None
     lost: Lost | None = None
     for count, S in enumerate(starts):
-        if count >= starts.enough(rivals=ends + bool(lost) > 1):
+        if count >= starts.enough(ends + bool(lost) > 1, far):
             break
         try:
             start = likelihood.at(likelihood.structure.nearest(S))
@@ -87,7 +88,7 @@ def _best(likelihood: Likelihood) -> tuple[Point, int]:
             continue
         except np.linalg.LinAlgError:
             continue
-        if count == 0 and starts.unrivalled(start, point):
+        if count == 0 and starts.unrivalled(point, far := distance(start, point) > _FAR):
             return point, steps
         ends += best is None or point is not best[0]
         if (best is None or point.deviance < best[0].deviance - 1e-7) and not _is_saddle(point):

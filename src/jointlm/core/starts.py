@@ -9,7 +9,6 @@ import numpy as np
 
 from jointlm.core.likelihood import Likelihood, Point
 from jointlm.core.linalg import Array, independent
-from jointlm.core.search import distance
 
 _AMPLE = 10  # rows for each coefficient and covariance of an outcome, past which one start is enough
 _CHEAP = 3e5  # numbers in a Hessian and in Φ, up to which many starts are affordable
@@ -35,19 +34,18 @@ class Starts:
             draws, inflation = generator.normal(size=(q, q)), np.exp(generator.uniform(0, 1.5, q))
             yield self._scaled(draws.T @ draws + 1e-3 * np.eye(q)) * np.outer(inflation, inflation)
 
-    def enough(self, rivals: bool) -> int:
-        """How many starts to try, given whether those so far ended in different places."""
+    def enough(self, rivals: bool, far: bool) -> int:
+        """How many starts to try, given whether those so far ended in different places, or the first far from home."""
         system, q = self.likelihood.system, self.likelihood.system.Y.shape[1]
         if self.likelihood.structure.size**2 + system.rank**2 > _CHEAP:
             return 2
-        tight = system.residual_df.min() < 2 * q + 4
-        return 16 if rivals else 8 if tight else 4
+        return 16 if rivals else 10 if far or system.residual_df.min() < 2 * q + 4 else 4
 
-    def unrivalled(self, start: Point, point: Point) -> bool:
+    def unrivalled(self, point: Point, far: bool) -> bool:
         """Whether the first maximum can be taken without looking for another."""
         system, structure, q = self.likelihood.system, self.likelihood.structure, len(point.Sigma)
         rows = system.patterns.together[structure.live].min()
-        if q == 1 or (rows >= _AMPLE * (q + max(system.spans.widths)) and distance(start, point) < 0.25):
+        if q == 1 or (rows >= _AMPLE * (q + max(system.spans.widths)) and not far):
             return True
         if not (system.patterns.complete and structure.separable and structure.live.diagonal().all()):
             return False
