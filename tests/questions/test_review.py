@@ -86,6 +86,16 @@ def test_breusch_pagan_counts_the_rows_that_a_shared_factor_uses_up(levels, gaps
     assert_allclose(row.statistic, n * (a @ b) ** 2 / (a @ a) / (b @ b), rtol=1e-9)
 
 
+@pytest.mark.parametrize("levels", [2, 15])
+def test_a_missing_level_does_not_leak_into_the_untrusted_figures(levels):
+    d = noise(600, "a b u").assign(g=[f"g{i % levels:02}" for i in range(600)])
+    d = d.assign(y1=d.a, y2=d.a + d.b / 2 + 3 * (d.g != "g00"), g=d.g.where(d.u < 0.5))
+    found = quiet_fit("y1 ~ g; y2 ~ 1", d).sensitivity().loc["y1"]
+    wider = quiet_fit("y1 ~ g; y2 ~ h", d.assign(h=d.g.fillna("none")))
+    assert_allclose(found.estimate_without, wider.params["y1"], atol=1e-7)
+    assert_allclose(found.std_error_without, wider.bse["y1"], rtol=1e-6)
+
+
 def test_a_level_of_four_rows_has_a_bootstrap_error():
     d = noise(60, "x y").assign(g=["a"] * 55 + ["b"] * 4 + ["c"])
     errors = quiet_fit("y ~ x + g", d, vcov="bootstrap", draws=300).bse["y"]

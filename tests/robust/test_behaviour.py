@@ -262,6 +262,7 @@ def test_resampled_fixed_effects_do_not_shrink_the_errors_of_sigma():
     assert_allclose(fit.estimate("var(y1)").std_error, variances.sem(), rtol=0.1)  # three Monte Carlo errors
 
 
+@pytest.mark.filterwarnings("ignore:.*gives no error")
 def test_with_instruments_sigma_has_no_sandwich():
     fit = quiet_fit("y1 ~ x | z + v; cluster(site)", sample())
     assert fit.estimate(["var(y1)", "y1[x]"]).std_error.isna().tolist() == [True, False]

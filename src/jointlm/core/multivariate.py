@@ -50,7 +50,7 @@ def breusch_pagan(system: System, E: Array, cov: Array | None = None) -> tuple[f
     squares, own = (E**2).T @ seen, np.repeat(np.eye(len(varies)), bases.widths, axis=1)
     n, levels = patterns.together, np.zeros(len(varies))
     if patterns.absorbed is not None:
-        n, levels = np.full(n.shape, patterns.units[0]), patterns.absorbed
+        n, levels = np.full(n.shape, patterns.units[0]), patterns.absorbed.astype(float)
     leverage = own @ (bases.X**2).T @ seen  # [j, k]: of outcome j, on the rows of outcome k
     left = n - levels[:, None] - leverage
     both = n - np.maximum.outer(levels, levels) - leverage - leverage.T + own @ bases.gram**2 @ own.T

@@ -21,7 +21,7 @@ def t_critical(tail: float | Array, df: Array) -> Array:
     df, both = np.where(normal, 1, df), 2 * np.minimum(tail, 1 - tail)
     with np.errstate(divide="ignore", over="ignore"):  # not stdtrit, which up to SciPy 1.16 has only ten digits
         size = np.sqrt(df * special.betainccinv(0.5, df / 2, both) / special.betaincinv(df / 2, 0.5, both))
-    return np.where(normal, -special.ndtri(tail), np.copysign(size, 0.5 - tail))
+    return np.where(normal, -special.ndtri(tail), np.copysign(size, 0.5 - tail))  # type: ignore[no-any-return]
 
 
 def f_tail(statistic: float, df_num: float, df_denom: float) -> float:

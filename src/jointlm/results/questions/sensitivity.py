@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 from jointlm.compiler.designs import Design, Term
 from jointlm.compiler.options import Options
 from jointlm.compiler.parameters import Parameters
-from jointlm.core.linalg import Array, Index
+from jointlm.core.linalg import Array, Index, Mask
 from jointlm.core.structure import Structure
 from jointlm.core.system import Affine
 from jointlm.errors import JointlmError
@@ -155,6 +156,14 @@ def _refitted(solution: Solution, zeros: Zeros, j: int, work: float) -> _Figures
     return _nothing("the wider model is too large, or cannot be fitted")
 
 
+def _added(solution: Solution, term: Term, lacks: Mask) -> Term:
+    """Where a factor may be missing, every level gets a dummy, or those rows would pass for the reference level."""
+    if solution.estimate.system.patterns.balanced or not any(term.factors):
+        return term.only(lacks)
+    raw = solution.problem.study.raw.terms[tuple(sorted(term.numbers))]
+    return replace(term, picks=list(range(raw.start, raw.start + prod(raw.shape))), mix=None)
+
+
 def _widened(solution: Solution, zeros: Zeros, j: int) -> Solution:
     """Every other outcome gets the columns that it leaves out, after its own. Restrictions stay as they are."""
     problem, restricted, absorbed = solution.problem, solution.restricted, solution.stacked.absorbed
@@ -162,7 +171,7 @@ def _widened(solution: Solution, zeros: Zeros, j: int) -> Solution:
     large = [term for design in designs for term in design.terms if term.numbers == (problem.study.raw.large,)]
     for k, outcome in enumerate(problem.encoding.kept):
         gets_large = bool(absorbed and not absorbed.has[k])
-        added = [term.only(lacks) for term in zeros.suspects[k] if (lacks := zeros.lacking(k, term)).any()]
+        added = [_added(solution, t, lacks) for t in zeros.suspects[k] if (lacks := zeros.lacking(k, t)).any()]
         if k != j:
             designs[outcome] = Design((*designs[outcome].terms, *added, *large[:gets_large]))
     new = Parameters(problem.encoding, tuple(designs))
