@@ -37,9 +37,10 @@ class Model(ModelDisplay):
         self.spec = as_spec(spec)
         self._keywords, self._matrices = options, restrictions
         self.options = resolve(self.spec, options)
-        self._study = first_look(self.spec, open_source(data), dict(env or {}))
         self._problems: dict[tuple[bool, bool, bool], tuple[Problem, Restricted]] = {}
-        self._problem, self._restricted = self._posed(self.options)
+        with single_blas_thread():
+            self._study = first_look(self.spec, open_source(data), dict(env or {}))
+            self._problem, self._restricted = self._posed(self.options)
 
     def fit(self, *, restrictions: Matrices | None = None, **options: Any) -> Fit:
         """Fit the model. The options are those of `jointlm.fit`; the rows are read again only if they change."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,8 @@ class Term:
             assert not isinstance(kind, Categorical)
             stem = text(variable.expr) if r else variable.name
             names.append([stem + suffix for suffix in (kind.r_suffixes if r else kind.suffixes)])
+        if len(names) == 1:
+            return list(zip(*names, strict=True))
         return [combination[::-1] for combination in product(*names[::-1])]
 
 
@@ -84,7 +87,7 @@ class Design:
 
     @cached_property
     def names(self) -> list[str]:
-        return [":".join(pieces) for term in self.terms for pieces in term.pieces()]
+        return [name for term in self.terms for name in map(":".join, term.pieces())]
 
     @cached_property
     def spans(self) -> list[range]:
@@ -140,7 +143,7 @@ def build_design(encoding: Encoding, raw: RawColumns, j: int, side: Side, used: 
                 if isinstance(variable.kind, Categorical)
                 else (None, np.arange(source.shape[axis]), None)
             )
-            picked = (int(np.prod(source.shape[:axis])) * columns[:, None] + picked).ravel()
+            picked = (prod(source.shape[:axis]) * columns[:, None] + picked).ravel()
             factors.append(factor)
             mixes.append((mix, len(columns)))
             shape.append(len(columns) if mix is None else mix.shape[1])
@@ -168,7 +171,7 @@ def _code(
     if not reduced:
         return factor, columns, None
     if factor.coding.reference is not None:
-        return factor, np.delete(columns, factor.coding.reference), None
+        return factor, columns[columns != columns[factor.coding.reference]], None
     if len(levels) > MOST_COLUMNS:
         raise DataError(
             f"{variable.name} has {len(levels):,} levels; the limit for {kind.contrast.kind} contrasts is "

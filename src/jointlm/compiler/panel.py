@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,8 @@ class Panel:
                 self.by.span,
             )
 
-    def split(self) -> dict[str, Index]:
+    @cached_property
+    def parts(self) -> dict[str, Index]:
         """Each level's rows, in the order of their units."""
         rows = np.flatnonzero(self.placed)
         rows = rows[
@@ -110,7 +112,7 @@ class Panel:
     def long_rows(self, encoding: Encoding, wide: NDArray[Any]) -> NDArray[Any]:
         """(outcomes, units) to (equations, long rows). A row with no outcome gets NaN, or False."""
         blank = np.nan if wide.dtype.kind == "f" else False
-        long, parts = np.full((len(wide) // len(encoding.levels), self.chunk.size), blank), self.split()
+        long, parts = np.full((len(wide) // len(encoding.levels), self.chunk.size), blank), self.parts
         for j, response in enumerate(encoding.responses):
             rows = parts[encoding.levels[response.level]]
             rows = rows if self.keep is None else rows[self.keep[rows]]
@@ -193,7 +195,7 @@ def widen(panel: Panel, encoding: Encoding, scopes: Sequence[Variables], chosen:
     """The table of units. A level that has no row for a unit is missing there."""
     if scopes[0].request.history:
         panel.check_order()
-    units, parts = len(panel.unit.values), panel.split()
+    units, parts = len(panel.unit.values), panel.parts
     values: list[Values | None] = [None] * len(encoding.variables)
     lost, present = Counter[tuple[int, str]](), np.zeros((len(scopes), units), bool)
     for level, (name, scope) in enumerate(zip(encoding.levels, scopes, strict=True)):

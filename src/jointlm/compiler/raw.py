@@ -88,8 +88,8 @@ class Builder:
         Z[0] = 1
         for term in raw.terms.values():
             first = self.values[term.variables[0]]
-            if term.shape == (1,) and first is not None and first.ndim == 1 and first.dtype.kind == "f":
-                Z[term.start] = first[at]
+            if len(term.shape) == 1 and first is not None and first.dtype.kind == "f":
+                Z[term.start : term.start + term.shape[0]] = first[at].T
             elif term.start < raw.width:
                 self._multiply(term, at, Z[term.start : term.start + prod(term.shape)])
         for j, column in enumerate(raw.outcomes):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jointlm.compiler.encoding import Encoding
 from jointlm.compiler.formula import Variables
 from jointlm.core.linalg import Array, Mask
-from jointlm.data import Chunk, Coded, Column, Request, Source
+from jointlm.data import Chunk, Coded, Column, Request, Source, single_blas_thread
 from jointlm.errors import DataError, Span
 from jointlm.language import Expr, Name, text
 
@@ -76,7 +76,7 @@ class Table:
 
     def map(self, function: Callable[[Rows], S]) -> Iterator[S]:
         """The chunks' results in order, in this process."""
-        with self._naming_rows():
+        with self._naming_rows(), single_blas_thread():
             for chunk in self.source.chunks(self.request):
                 yield function(self.read(chunk))
 

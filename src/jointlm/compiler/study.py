@@ -60,7 +60,7 @@ def variables_in(encoding: Encoding, source: Source, variables: set[int]) -> Tab
     if not (by := encoding.spec.by):
         return Table(source, scopes[0].request, WideReader(encoding, scopes[0], Selection()))
     panel = Panel.read(by, source, scopes[0].request)
-    if unseen := [name for name, rows in panel.split().items() if len(rows) and name not in encoding.levels]:
+    if unseen := [name for name, rows in panel.parts.items() if len(rows) and name not in encoding.levels]:
         raise DataError(f"{by.group.text} has {listing(map(repr, unseen))}, which the fit did not see.")
     return widen(panel, encoding, scopes, Chosen(panel.placed))
 
@@ -101,7 +101,7 @@ def _by_level(
     warnings: tuple[str, ...],
 ) -> Study:
     """Each level is frozen on its own rows, as if its variables were columns of a wide table."""
-    parts = panel.split()
+    parts = panel.parts
     outside = [name for name, rows in parts.items() if len(rows) and not chosen.keep[rows].any()]
     chosen_parts = {name: rows for name, rows in parts.items() if chosen.keep[rows].any()}
     check_count(len(chosen_parts) * len(expanded))

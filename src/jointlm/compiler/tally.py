@@ -17,7 +17,7 @@ from jointlm.core.summary import Part
 from jointlm.errors import DataError
 
 MOST_PATTERNS = 100_000
-_BLOCK = 2**18  # numbers in a block of Z, which should stay in the cache while it is factorised
+_BLOCK = 2**21 + 2**17  # numbers of Z that are built at a time: for most models, a whole chunk
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ class Summariser:
         return Tally(parts, self._levels(observed), kept, rows.left_out, rows.lost)
 
     def _parts(self, observed: Observed) -> Iterator[tuple[bytes, Part]]:
-        """Build Z a block at a time, in an order that brings each pattern's rows, and in it each level's, together."""
+        """Build Z a block at a time, in an order that brings each pattern's rows together."""
         rows, mask = observed.rows, observed.mask
         build = self.raw.builder(rows, observed.Y)
-        order = _order(mask, build.codes(slice(None)), self.raw.levels)
+        order = None if mask is None else _by_pattern(mask)
         step = max(_BLOCK // self.raw.width, 8 * self.raw.width)
         for start in range(0, rows.size if order is None else len(order), step):
             at = slice(start, start + step) if order is None else order[start : start + step]
@@ -74,13 +74,12 @@ class Summariser:
         return {v: seen[:, :-1] for v, seen in used.items()}
 
 
-def _order(mask: Mask | None, codes: Index | None, levels: int) -> Index | None:
-    """The rows that observe anything, sorted; None if they can stay as they are."""
-    keys = [] if codes is None else [codes.astype(np.int16) if levels < 2**15 else codes]  # short keys sort by radix
-    if mask is None:
-        return np.lexsort(keys) if keys else None
-    order = np.lexsort([*keys, *np.packbits(mask, axis=0)])
-    return order[np.count_nonzero(~mask.any(axis=0)) :]
+def _by_pattern(mask: Mask) -> Index:
+    """The rows that observe anything, sorted."""
+    rows = np.flatnonzero(mask.any(axis=0))
+    if np.count_nonzero(mask) == len(mask) * len(rows):
+        return rows
+    return rows[np.lexsort(np.packbits(mask[:, rows], axis=0))]
 
 
 def merge(earlier: Tally, later: Tally) -> Tally:

@@ -1,7 +1,9 @@
 """A model's matrices with their labels, for inspection. No fit ever forms them."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import count
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +20,16 @@ _MOST_CELLS = 500_000_000  # 4 GB
 
 
 def coefficient_index(parameters: Parameters) -> pd.MultiIndex:
-    terms: dict[str, int] = {}
-    codes = [terms.setdefault(name, len(terms)) for name in parameters.columns]
-    levels = [list(parameters.encoding.names), list(terms)]
+    terms = tuple(dict.fromkeys(parameters.columns))
+    codes = np.fromiter(map(dict(zip(terms, count())).__getitem__, parameters.columns), int, parameters.count)
+    levels: Any = [_labels(parameters.encoding.names), _labels(terms)]
     return pd.MultiIndex(levels, [parameters.owner, codes], names=["outcome", "term"], verify_integrity=False)  # type: ignore[list-item]
+
+
+@lru_cache(maxsize=8)
+def _labels(names: tuple[str, ...]) -> "pd.Index[Any]":
+    """An index of text takes pandas a tenth of a small fit, and a simulation needs the same one each time."""
+    return pd.Index(list(names))
 
 
 @dataclass(frozen=True)
@@ -133,7 +141,7 @@ def distinct_frame(problem: Problem) -> pd.DataFrame:
 def stacked_frame(problem: Problem) -> pd.DataFrame:
     """D = blockdiag(X_1 … X_q), each on its own rows."""
     parameters, index = problem.parameters, coefficient_index(problem.parameters)
-    check_size("D", sum(count.used for count in problem.row_counts()), parameters.count)
+    check_size("D", sum(rows.used for rows in problem.row_counts()), parameters.count)
     blocks = {}
     for j, name in enumerate(parameters.encoding.names):
         frame = design_frame(problem, j)

@@ -180,7 +180,7 @@ def _survey(problem: Problem, look: _Look[T], merge: Callable[[T, T], T]) -> lis
         summarise = partial(_on_chunk, problem.rule, study.table.read, look)
         return study.source.reduce(study.table.request, summarise, lambda a, b: list(map(merge, a, b)))
     units = study.table.read(study.table.source.gather(study.table.request, "by(…)"))
-    mask, parts, found = problem.rule(units).mask, panel.split(), []
+    mask, parts, found = problem.rule(units).mask, panel.parts, []
     for j, response in enumerate(encoding.responses):
         at = parts[encoding.levels[response.level]]
         at = at if panel.keep is None else at[panel.keep[at]]
