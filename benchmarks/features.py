@@ -1,6 +1,6 @@
-"""Time each feature through Python at two sizes, beside a plain fit with as many columns.
+"""Time each feature through Python at several sizes, beside a plain fit with as many columns.
 
-python benchmarks/features.py [--rows 100000 1000000] [-k TEXT]
+python benchmarks/features.py [--rows 200 100000 1000000] [-k TEXT]
 """
 
 import argparse
@@ -51,7 +51,9 @@ FITS = {
     "10,000 fixed effects": (f"{YS} ~ {MANY} + person", 20),
     "12 outcomes, 4,096 patterns": (f"cbind({', '.join(f'm{j}' for j in range(12))}) ~ x0 + x1 + x2", 12),
     "cr2, 1,000 clusters": (f"{BASE}; cluster(site)", 6),
+    "cr1, units": (f'{BASE}; options(vcov = "cr1")', 6),
     "cr2, units": (f'{BASE}; options(vcov = "cr2")', 6),
+    "cr3, units": (f'{BASE}; options(vcov = "cr3")', 6),
     "hac": (f'{BASE}; options(vcov = "hac")', 6),
     "bootstrap, 99 draws of 1,000 clusters": (f'{BASE}; cluster(site); options(vcov = "bootstrap", draws = 99)', 6),
 }
@@ -59,6 +61,7 @@ QUESTIONS = {
     "summary": lambda fit, rows: str(fit.summary()),
     "test": lambda fit, rows: fit.test("*[x0] = 0"),
     "estimate, max-t": lambda fit, rows: fit.estimate("*[x0], cor(*)", adjust="max-t"),
+    "sigma_table": lambda fit, rows: fit.sigma_table(),
     "anova": lambda fit, rows: fit.anova(),
     "means": lambda fit, rows: fit.means("a"),
     "sensitivity": lambda fit, rows: fit.sensitivity(),

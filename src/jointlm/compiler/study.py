@@ -115,6 +115,8 @@ def _by_level(
             gaps = find_gaps([values[expr] for expr in equation.expressions()])[0]
             if (chosen.keep[rows] & ~np.any([*gaps.values(), ~chosen.keep[rows]], axis=0)).any():
                 scopes[name] = scope
+    if not parts:
+        raise DataError(f"the data have no rows with a {by.group.text}.", by.span)
     if not scopes:
         raise DataError(f"no level of {by.group.text} has a row with all that a formula needs.", by.span)
     if empty := [name for name in parts if name not in scopes and name not in outside]:

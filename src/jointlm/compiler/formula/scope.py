@@ -14,7 +14,7 @@ from jointlm.compiler.formula.functions import TAKE_CONSTANTS, operands
 from jointlm.compiler.formula.steps import Step
 from jointlm.compiler.formula.values import Type, as_column, conform, length, type_of
 from jointlm.data import Coded, Column, Request, Source
-from jointlm.errors import DataError, SpecError, nearest
+from jointlm.errors import DataError, SpecError, listing, nearest
 from jointlm.language import Binary, Call, Expr, Name, Paren, String
 from jointlm.language.functions import builtin
 
@@ -86,7 +86,8 @@ class Scope:
             if name not in present and name in env and not callable(env[name]):
                 scope._take_from_env(use, env[name], source)
             elif name not in present and name not in _HIDDEN_BY_COLUMNS:
-                hint = nearest(name, [*source.names, *env], "Add it to the data, or pass it in env.")
+                present_ones = f"The data have {listing(map(repr, source.names), 8)}. Add it, or pass it in env."
+                hint = nearest(name, [*source.names, *env], present_ones)
                 raise SpecError(f"no column {name!r}. {hint}", use.name.span)
         names = tuple(dict.fromkeys(use.name.text for use in used if use.name.text in present))
         scope.labels = frozenset(names).difference(use.name.text for use in used if not use.label)
