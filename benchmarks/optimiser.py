@@ -69,6 +69,8 @@ def fails_rank_condition(model):
 
 def judge(system, method, fit, starts, seed):
     model = Stacked(system)
+    if not model.X.shape[1]:
+        return "not judged: every coefficient is fixed"
     if matrix_rank(model.X) < model.X.shape[1]:
         return "not judged: aliased columns"
     short = fails_rank_condition(model)
