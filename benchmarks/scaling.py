@@ -1,6 +1,6 @@
 """Draw the time of a fit, from frame to standard errors, against rows and against outcomes.
 
-python benchmarks/scaling.py docs/scaling.svg
+python benchmarks/scaling.py docs/img/scaling.png
 """
 
 import argparse
