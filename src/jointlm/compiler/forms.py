@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 CANCELLED = 1e-12  # what is left of a sum, as a share of its terms, when it is only rounding
+_HUGE = 1e60
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +16,12 @@ class Form:
     slopes: dict[int, float] = field(default_factory=dict)
     linear: bool = True
     correlation: bool = False  # whether it is just a correlation, which is closer to normal as atanh
+
+    @property
+    def in_range(self) -> bool:
+        """Whether its numbers are finite, and stay so and apart from 0 in the fourth powers that df are made of."""
+        steepest = sum(map(abs, self.slopes.values()))
+        return abs(self.value) < _HUGE and steepest < _HUGE and not 0 < steepest < 1 / _HUGE
 
     def __mul__(self, other: "Form") -> "Form":
         linear = not (self.slopes and other.slopes)

@@ -1,6 +1,5 @@
 """A spec's equations as R and b0 for the coefficients, and as the pattern of Σ."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -59,8 +58,8 @@ def restrict(evaluator: Evaluator, matrices: Matrices | None = None) -> Restrict
         if not form.linear:
             hint = " For no correlation, write cov(…) = 0." if "cor(" in label else ""
             raise SpecError(f"a restriction must be linear; this one can only be tested.{hint}", span)
-        if not all(map(math.isfinite, (form.value, *form.slopes.values()))):
-            raise SpecError("this restriction holds a number that is not finite.", span)
+        if not form.in_range:
+            raise SpecError("this restriction holds a number that is not finite, or is beyond 1e±60.", span)
         entries = [number for number in form.slopes if number >= parameters.count]
         if 0 < len(entries) < len(form.slopes):
             raise SpecError("a restriction can hold coefficients or entries of Σ, but not both.", span)

@@ -69,6 +69,7 @@ class Inference:
 
     def of_forms(self, forms: Sequence[Form]) -> Linear:
         P, q = self.parameters.count, len(self.Sigma)
+        forms = [form if form.in_range else Form(np.nan) for form in forms]
         ends = np.cumsum([0, *(len(form.slopes) for form in forms)])
         numbers = np.array([number for form in forms for number in form.slopes], int)
         values = np.array([slope for form in forms for slope in form.slopes.values()], float)
