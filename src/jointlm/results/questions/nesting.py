@@ -57,7 +57,8 @@ class Sample:
     def has_values_of(self, other: "Sample") -> bool:
         """Whether the outcomes and the weights are the same, row by row."""
         Y = other.Y[:, self.places_in(other)]
-        close = np.isclose(self.Y, Y, rtol=1e-13, atol=1e-9 * np.nanstd(Y, axis=0), equal_nan=True)
+        slack = 1e-13 * np.abs(Y) + 1e-9 * np.nanstd(Y, axis=0)
+        close = (np.abs(self.Y - Y) <= slack) | (np.isnan(self.Y) & np.isnan(Y))
         return bool(close.all()) and np.allclose(self.weights, other.weights, rtol=1e-12, atol=0)
 
     def in_order_of(self, other: "Sample") -> "Sample":
