@@ -63,8 +63,7 @@ class Fit(FitQuestions, FitDisplay, FitStorage):
     @property
     def params(self) -> "pd.Series[float]":
         """NaN where aliased."""
-        coefficients = self._inference.coefficients
-        return self._series(np.where(coefficients.aliased, np.nan, coefficients.beta), "estimate")
+        return self._series(self._inference.coefficients.estimates, "estimate")
 
     @property
     def bse(self) -> "pd.Series[float]":

@@ -52,6 +52,11 @@ class Coefficients:
         system = estimate.system
         return cls(estimate.beta, system.aliased, system.null, system.lift, estimate.cov, estimate.kenward_roger)
 
+    @property
+    def estimates(self) -> Array:
+        """`beta` as it is reported: NaN where aliased."""
+        return np.where(self.aliased, np.nan, self.beta)
+
     @cached_property
     def each(self) -> Contrast:
         """The coefficients themselves."""

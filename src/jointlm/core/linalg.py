@@ -93,6 +93,14 @@ def cholesky(A: Array) -> Array:
     return L  # type: ignore[no-any-return]
 
 
+def inverse_root(A: Array, least: float) -> Array:
+    """L⁻¹ with LL' = A. Raises `LinAlgError` if a squared pivot is below the share `least` of its entry of A."""
+    L = cholesky(A)
+    if (L.diagonal() ** 2 < least * A.diagonal()).any():
+        raise np.linalg.LinAlgError
+    return invert_triangle(L, lower=True)
+
+
 def invert(A: Array) -> tuple[Array, float]:
     """The inverse of a positive definite matrix, and the log of its determinant."""
     L = cholesky(A)

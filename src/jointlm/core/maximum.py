@@ -8,7 +8,7 @@ from jointlm.core.estimate import Estimate
 from jointlm.core.failure import Cause, Failure
 from jointlm.core.kenward import kenward_roger
 from jointlm.core.likelihood import Likelihood, Point
-from jointlm.core.linalg import Array, cholesky, invert_triangle
+from jointlm.core.linalg import Array, inverse_root
 from jointlm.core.search import Lost, climb, distance
 from jointlm.core.starts import Starts
 from jointlm.core.structure import Structure
@@ -64,12 +64,10 @@ class Information:
 def _root_of_inverse(H: Array) -> Array:
     """A root of w = 2H⁻¹. A direction in which the likelihood is flat to rounding has no estimate."""
     try:
-        L = cholesky(H)
+        root = inverse_root(H, 1e-11)
     except np.linalg.LinAlgError:
         raise Failure(Cause.FLAT) from None
-    if (L.diagonal() ** 2 < 1e-11 * H.diagonal()).any():
-        raise Failure(Cause.FLAT)
-    return np.sqrt(2) * invert_triangle(L, lower=True).T  # type: ignore[no-any-return]
+    return np.sqrt(2) * root.T  # type: ignore[no-any-return]
 
 
 def _best(likelihood: Likelihood) -> tuple[Point, int]:

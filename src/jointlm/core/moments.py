@@ -42,7 +42,7 @@ def divisors(system: System, divisor: Divisor) -> Array:
 def least_squares(system: System, structure: Structure, divisor: Divisor, stage: FirstStage | None = None) -> Estimate:
     """Σ̂ enters only the covariance, Φ D'(Σ̂ ⊗ I)D Φ, which has blocks across outcomes too."""
     moments = _Moments.of(system, structure, divisor)
-    step = _first_step(system, stage)
+    step = first_step(system, stage)
     Sigma = moments.sigma(step.E)
     D = stage.projected if stage else system.bases
     cov = step.Phi @ (D.gram * D.spread(Sigma)) @ step.Phi
@@ -54,7 +54,7 @@ def zellner(
 ) -> Estimate:
     """Weight by the Σ̂ of the least-squares residuals and, to `iterate`, by that of the last step. Rows are complete."""
     moments = _Moments.of(system, structure, divisor)
-    Sigma = moments.sigma(system.Y if system.N is None and not stage else _first_step(system, stage).E)
+    Sigma = moments.sigma(system.Y if system.N is None and not stage else first_step(system, stage).E)
     first = Sigma.diagonal()
     for steps in range(1, _MOST_STEPS):
         sd = np.sqrt(np.maximum(first, Sigma.diagonal()))
@@ -69,7 +69,8 @@ def zellner(
     raise Failure(Cause.NO_CONVERGENCE)
 
 
-def _first_step(system: System, stage: FirstStage | None) -> Step:
+def first_step(system: System, stage: FirstStage | None = None) -> Step:
+    """Least squares, with every outcome weighted alike."""
     return gls(system, system.patterns.pairs * np.eye(system.Y.shape[1]), stage.projected if stage else None)
 
 

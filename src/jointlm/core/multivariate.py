@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jointlm.core.linalg import Array, Mask, batches, cholesky, invert_triangle
+from jointlm.core.linalg import Array, Mask, batches, inverse_root
 from jointlm.core.moments import SINGULAR
 from jointlm.core.patterns import Patterns
 from jointlm.core.structural import drift
@@ -13,10 +13,7 @@ _BIAS = 0.3  # of Breusch and Pagan's statistic, in its standard deviations, at 
 
 def whitener(S: Array) -> Array:
     """L⁻¹ with LL' = S. Raises `LinAlgError` if S is singular to working precision."""
-    L = cholesky(S)
-    if (L.diagonal() ** 2 < SINGULAR * S.diagonal()).any():
-        raise np.linalg.LinAlgError
-    return invert_triangle(L, lower=True)
+    return inverse_root(S, SINGULAR)
 
 
 def criteria(H: Array, E: Array, m: int, nu: int) -> list[tuple[float, float, float, float]]:

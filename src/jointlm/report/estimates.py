@@ -41,7 +41,7 @@ class Shown:
         coefficients, at = inference.coefficients, self.numbers
         runs = np.split(at, np.flatnonzero(np.diff(at) > 1) + 1) if len(at) else []
         df = np.concatenate([np.empty(0), *(inference.coefficient_df(slice(run[0], run[-1] + 1)) for run in runs)])
-        value = np.where(coefficients.aliased[at], np.nan, coefficients.beta[at])
+        value = coefficients.estimates[at]
         return Estimates(value, inference.standard_errors[at], df)
 
 

@@ -93,7 +93,7 @@ class Estimates:
 
 def of_coefficients(inference: Inference) -> Estimates:
     coefficients = inference.coefficients
-    values = np.where(coefficients.aliased, np.nan, coefficients.beta)
+    values = coefficients.estimates
 
     def covariance(at: Index) -> Array:
         return _covariance(inference, inference.of_matrix(picking(at, len(values))))

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from jointlm.core.linalg import Array, Index, cholesky, independent, invert_triangle, lengths, qr
+from jointlm.core.linalg import Array, Index, independent, inverse_root, invert_triangle, lengths, qr
 from jointlm.errors import FitError, SpecError, listing
 from jointlm.results.distributions import directed, f_tail, t_tail
 from jointlm.results.inference import Inference, Linear
@@ -55,15 +55,13 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
     if np.isnan(V).any():
         raise FitError(f"{listing(labels, 3)} cannot be tested: this vcov gives it no error, as the summary explains.")
     try:
-        root = cholesky(V)
-        if (root.diagonal() ** 2 < 1e-12 * V.diagonal()).any():
-            raise np.linalg.LinAlgError
+        root = inverse_root(V, 1e-12)
     except np.linalg.LinAlgError:
         raise FitError(
             f"{listing(labels, 3)} cannot be tested: the covariance of these {m} quantities is singular. "
             "There are too few rows or clusters for so many equations, or a combination of them has no error."
         ) from None
-    wald = float(np.sum((invert_triangle(root, lower=True) @ gap) ** 2))
+    wald = float(np.sum((root @ gap) ** 2))
     if reduced.S is None:
         nu = float(inference.least_nu(linear).min())
         scale, df = inference.reference.joint(contrast, nu, min(m, _combinations(inference, linear)))

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointlm.core.failure import Failure
-from jointlm.core.gls import gls
-from jointlm.core.moments import least_squares
+from jointlm.core.moments import first_step, least_squares
 from jointlm.core.multivariate import breusch_pagan
 from jointlm.errors import DataError, SpecError, listing
 from jointlm.results.checks import Check
@@ -74,8 +73,7 @@ def _diagonal(solution: Solution) -> Iterator[_Row]:
         two = least_squares(system, solution.restricted.structure, solution.options.divisor, stage)
         statistic, df, corrected = breusch_pagan(system, two.E, two.cov)
     else:
-        E = gls(system, system.patterns.pairs * np.eye(len(system.exact))).E
-        statistic, df, corrected = breusch_pagan(system, E)
+        statistic, df, corrected = breusch_pagan(system, first_step(system).E)
     if df:
         yield _chi_square("Breusch-Pagan", statistic, df, "corrected for the coefficients fitted" if corrected else "")
 

@@ -74,7 +74,7 @@ def _table(result: Result) -> pd.DataFrame:
 
 
 def _figures(inference: Inference) -> tuple[Array, Array]:
-    return np.where(inference.coefficients.aliased, np.nan, inference.coefficients.beta), inference.standard_errors
+    return inference.coefficients.estimates, inference.standard_errors
 
 
 def _comparisons(result: Result) -> Iterator[tuple[slice, list[str] | str, _Figures]]:
