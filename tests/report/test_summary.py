@@ -204,6 +204,16 @@ def test_fits_side_by_side(rows):
     assert_rounded(row(both, "Log-likelihood") + row(both, "Restricted log-likelihood"), [small.llf, large.llf])
 
 
+@pytest.mark.filterwarnings("ignore:.*is aliased")
+def test_side_by_side_an_estimate_without_an_error_is_not_aliased(rows):
+    data = rows.assign(alone=[1.0] + [0.0] * (len(rows) - 1))
+    fit = jointlm.fit("y1 ~ x + alone + I(2 * x)", data, vcov="cr2")
+    shown = jointlm.table(fit)
+    assert_rounded(row(shown, "alone"), [fit.params["y1", "alone"]])
+    assert "(n/a)" in str(shown)
+    assert row(shown, "I(2 * x)") == ["aliased"]
+
+
 def test_maketables_takes_a_summary():
     import maketables
 

@@ -29,9 +29,10 @@ def side_by_side(results: Sequence[Result], names: Sequence[str]) -> Document:
 def _figures(result: Result, terms: dict[str, dict[str, None]]) -> _Figures:
     """Whatever any fit shows, each shows if it has it: a blank always means a term left out."""
     inference, parameters, found = result.inference, result.inference.parameters, {}
+    estimates = inference.coefficients.estimates
     for i, (j, term) in enumerate(zip(parameters.owner, parameters.columns, strict=True)):
         if term in terms.get(outcome := parameters.encoding.names[j], ()):
-            found[outcome, term] = inference.coefficients.beta[i], inference.standard_errors[i]
+            found[outcome, term] = estimates[i], inference.standard_errors[i]
     return found
 
 
@@ -45,7 +46,7 @@ def _rows(outcome: str, terms: list[str], columns: list[_Figures]) -> Iterator[R
 
 def _cells(figures: tuple[float, float] | None, places: int | None) -> tuple[str, str]:
     """An estimate, and what stands below it."""
-    if figures is None or np.isnan(figures[1]):
+    if figures is None or np.isnan(figures[0]):
         return "" if figures is None else "aliased", ""
     value, error = (numbers.rounded(x, places) for x in figures)
     return value, f"({error})" if figures[1] else "fixed"
