@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import jointlm
-from jointlm.core.extremes import Extremes
+from jointlm.results.extremes import Extremes
 
 SHARES = "cbind(s1, s2, s3) ~ age + trt; s1 + s2 + s3 = 1"
 MODELS = [

@@ -113,6 +113,16 @@ def solve(A: Array, b: Array) -> Array:
     return lapack.dpotrs(cholesky(A), b, lower=True)[0] if len(A) else b
 
 
+def roots(V: Array, rank: int | None = None) -> tuple[Array, Array]:
+    """F with FF' = V, in `rank` columns, and its left inverse. The scales of V's rows do not matter."""
+    sd = np.sqrt(np.maximum(V.diagonal(), 0))
+    inverse = np.divide(1, sd, out=np.zeros(len(sd)), where=sd > 0)
+    values, vectors = np.linalg.eigh(V * inverse * inverse[:, None])
+    kept = values > 0 if rank is None else np.arange(len(V)) >= len(V) - rank
+    size, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    return sd[:, None] * vectors * size, (inverse[:, None] * vectors / size).T
+
+
 def components(linked: Mask) -> Index:
     """For each node of a symmetric graph, the first node that it is connected to."""
     label: Index = np.arange(len(linked))

@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from jointlm.core.estimate import Estimate
-from jointlm.core.influence import roots
-from jointlm.core.linalg import Array, Index
+from jointlm.core.linalg import Array, Index, roots
 from jointlm.core.moments import Wishart
 from jointlm.core.system import System
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jointlm.core.extremes import Extremes
 from jointlm.core.linalg import Array
 from jointlm.results.distributions import holm, t_critical
+from jointlm.results.extremes import Extremes
 
 ADJUSTMENTS = (None, "holm", "max-t")
 MOST_JOINTLY = 1_000  # quantities under max-t

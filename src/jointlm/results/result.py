@@ -15,7 +15,6 @@ from jointlm.core.coefficients import Coefficients
 from jointlm.core.estimate import SigmaErrors
 from jointlm.core.linalg import Array
 from jointlm.core.moments import SINGULAR, least_squares
-from jointlm.core.sandwich import NoSigmaErrors
 from jointlm.core.structural import Structural
 from jointlm.errors import DataError, listing
 from jointlm.results.checks import Checks, run_checks
@@ -23,6 +22,7 @@ from jointlm.results.goodness import Goodness, goodness
 from jointlm.results.inference import Inference
 from jointlm.results.references import KenwardRogerF, Reference, Student
 from jointlm.results.robust.covariance import Robust, robust_covariance
+from jointlm.results.robust.hidden import NoSigmaErrors
 from jointlm.results.solution import Solution, solve
 
 

@@ -10,13 +10,13 @@ from jointlm.core.linalg import Array
 from jointlm.core.maximum import Information
 from jointlm.core.moments import Wishart
 from jointlm.core.patterns import Patterns
-from jointlm.core.sandwich import NoSigmaErrors, RobustCoefficients
 from jointlm.core.slopes import Explicit, Forms, Grams
 from jointlm.core.structural import Structural
 from jointlm.core.structure import Structure
 from jointlm.results.references import KenwardRogerF, Reference, Student
 from jointlm.results.result import Result
 from jointlm.results.robust.freedom import CoefficientDf, QuarticDf
+from jointlm.results.robust.hidden import NoSigmaErrors, RobustCoefficients
 from jointlm.storage.values import Document, Field, packed, sparse
 
 

@@ -8,13 +8,13 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from jointlm.compiler.designs import Design
-from jointlm.core import multivariate
 from jointlm.core.linalg import ALIASED, Index, independent, invert_triangle, lengths, solve
 from jointlm.errors import FitError, JointlmError, listing
 from jointlm.results.distributions import f_tail
 from jointlm.results.estimates import picking
 from jointlm.results.hypotheses import wald_test
 from jointlm.results.inference import Inference
+from jointlm.results.questions import multivariate
 from jointlm.results.result import Result
 
 JOINT = "(joint)"

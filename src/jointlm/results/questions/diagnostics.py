@@ -9,12 +9,12 @@ import pandas as pd
 
 from jointlm.core.failure import Failure
 from jointlm.core.moments import first_step, least_squares
-from jointlm.core.multivariate import breusch_pagan
 from jointlm.errors import DataError, SpecError, listing
 from jointlm.results.checks import Check
 from jointlm.results.derived import remembered
 from jointlm.results.distributions import f_tail
 from jointlm.results.questions import instruments, residuals
+from jointlm.results.questions.multivariate import breusch_pagan
 from jointlm.results.result import Result
 from jointlm.results.solution import Solution
 

@@ -14,8 +14,6 @@ from jointlm.compiler.rows import Rows, Table, as_numbers
 from jointlm.compiler.shares import complete_shares
 from jointlm.compiler.study import variables_in
 from jointlm.core.linalg import Array, Index, Mask, batches
-from jointlm.core.multivariate import precisions_by_row, whitener
-from jointlm.core.sandwich import NoSigmaErrors
 from jointlm.data import Source
 from jointlm.errors import FitError, SpecError, listing
 from jointlm.language import Name
@@ -23,8 +21,10 @@ from jointlm.results.distributions import check_alpha, check_choice, t_critical
 from jointlm.results.estimates import of_map
 from jointlm.results.inference import Inference, Linear
 from jointlm.results.predictor import Predictor, Sparse
+from jointlm.results.questions.multivariate import precisions_by_row, whitener
 from jointlm.results.references import Student
 from jointlm.results.result import Result
+from jointlm.results.robust.hidden import NoSigmaErrors
 
 FIGURES = ("estimate", "std_error", "conf_low", "conf_high")
 _CONDITIONED = 256  # rows at a time: the variances of maps with slopes in Σ cost their square

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import special
 
 from jointlm.compiler.rows import Rows
-from jointlm.core import multivariate
 from jointlm.core.linalg import Array, invert_triangle, lengths, qr, triangle
 from jointlm.results.fitted import Fitted
 from jointlm.results.predictor import Predictor
+from jointlm.results.questions import multivariate
 from jointlm.results.result import Result
 
 OUTLIER_COLUMNS = ["distance", "df", "p_value", "p_bonferroni", "worst_outcome"]

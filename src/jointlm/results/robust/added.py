@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from jointlm.compiler.designs import Design
-from jointlm.core.influence import Block, Influence
 from jointlm.core.kenward import hotelling
 from jointlm.core.linalg import Array, lengths
 from jointlm.core.scores import Added
 from jointlm.results.robust.clusters import Clusters
 from jointlm.results.robust.freedom import wishart_df
+from jointlm.results.robust.influence import Block, Influence
 from jointlm.results.robust.linearised import level_means, linearise, on_raw, outcome_columns
 from jointlm.results.robust.sandwiches import Leverages, Meat, sandwich
 from jointlm.results.solution import Solution

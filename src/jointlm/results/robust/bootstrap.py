@@ -11,14 +11,14 @@ from jointlm.compiler.stacking import restack
 from jointlm.core import existence
 from jointlm.core.estimate import Estimate
 from jointlm.core.failure import Failure
-from jointlm.core.influence import Block, roots
 from jointlm.core.instruments import first_stage
-from jointlm.core.linalg import Array, Index, independent, lengths, triangle
+from jointlm.core.linalg import Array, Index, independent, lengths, roots, triangle
 from jointlm.core.summary import Levels, Part, merge
 from jointlm.core.system import orthonormalise
 from jointlm.errors import FitError
 from jointlm.progress import progress
 from jointlm.results.robust.clusters import Gathered
+from jointlm.results.robust.influence import Block
 from jointlm.results.robust.sandwiches import Meat
 from jointlm.results.solution import Solution, estimate_with
 

@@ -13,10 +13,10 @@ from jointlm.compiler.observed import Rule
 from jointlm.compiler.raw import RawColumns
 from jointlm.compiler.rows import Rows, Table
 from jointlm.compiler.stacking import cluster_labels
-from jointlm.core.influence import Block
 from jointlm.core.linalg import Index, Mask
 from jointlm.data.threads import fold, merge_in_tree
 from jointlm.errors import DataError, FitError
+from jointlm.results.robust.influence import Block
 from jointlm.results.solution import Solution
 
 S = TypeVar("S")

@@ -7,15 +7,14 @@ import numpy as np
 
 from jointlm.core.coefficients import Coefficients
 from jointlm.core.estimate import SigmaErrors
-from jointlm.core.influence import roots
-from jointlm.core.linalg import Array, qr
+from jointlm.core.linalg import Array, qr, roots
 from jointlm.core.maximum import Information
-from jointlm.core.sandwich import NoSigmaErrors, RobustCoefficients
 from jointlm.language import text
 from jointlm.results.references import Reference, Student
 from jointlm.results.robust.bootstrap import bootstrap
 from jointlm.results.robust.clusters import Clusters, clusters_of
 from jointlm.results.robust.freedom import Satterthwaite
+from jointlm.results.robust.hidden import NoSigmaErrors, RobustCoefficients
 from jointlm.results.robust.linearised import linearise, sigma_scores
 from jointlm.results.robust.sandwiches import Leverages, lags_for, sandwich
 from jointlm.results.solution import Solution

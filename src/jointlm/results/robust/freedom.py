@@ -8,10 +8,10 @@ import numpy as np
 from jointlm.core.coefficients import Contrast
 from jointlm.core.kenward import hotelling
 from jointlm.core.linalg import Array, lengths, qr
-from jointlm.core.sandwich import RobustCoefficients
-from jointlm.core.satterthwaite import Across, Diagonal, Quartic, across_by_rows, quartic_total
 from jointlm.errors import DataError
+from jointlm.results.robust.hidden import RobustCoefficients
 from jointlm.results.robust.sandwiches import Leverages
+from jointlm.results.robust.satterthwaite import Across, Diagonal, Quartic, across_by_rows, quartic_total
 
 _CHEAP, _DEAR = 2e9, 3e11  # operations for the terms across clusters
 _BY_ROWS = 10  # how much slower its operations are, being on small matrices

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointlm.compiler.designs import Design
-from jointlm.core.influence import Influence, Products, roots, whiteners
 from jointlm.core.likelihood import Likelihood
-from jointlm.core.linalg import Array, independent, invert_triangle
+from jointlm.core.linalg import Array, independent, invert_triangle, roots
 from jointlm.core.maximum import Information
 from jointlm.core.moments import Wishart
+from jointlm.results.robust.influence import Influence, Products, whiteners
 from jointlm.results.solution import Solution
 
 _MOST_COVARIANCES = 500  # free entries of Σ that get robust errors

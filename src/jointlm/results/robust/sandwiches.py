@@ -9,12 +9,13 @@ from typing import TypeVar
 import numpy as np
 
 from jointlm.compiler.options import Options
-from jointlm.core.influence import Block, Influence, Products
 from jointlm.core.linalg import Array
-from jointlm.core.sandwich import Leverage, Run, adjust
-from jointlm.core.satterthwaite import Diagonal
 from jointlm.errors import SpecError
 from jointlm.results.robust.clusters import Clusters
+from jointlm.results.robust.influence import Block, Influence, Products
+from jointlm.results.robust.leverage import Leverage, adjust
+from jointlm.results.robust.newey_west import Run
+from jointlm.results.robust.satterthwaite import Diagonal
 
 S = TypeVar("S")
 

@@ -140,13 +140,3 @@ def whiteners(Sigma: Array, pairs: Mask, order: Index) -> tuple[Array, Array]:
     L = np.linalg.cholesky(correlations[:, order][:, :, order])
     root, inverse = (x[:, at][:, :, at] * pairs for x in (L, np.tril(np.linalg.inv(L))))
     return sd[:, None] * root, inverse / sd
-
-
-def roots(V: Array, rank: int | None = None) -> tuple[Array, Array]:
-    """F with FF' = V, in `rank` columns, and its left inverse. The scales of V's rows do not matter."""
-    sd = np.sqrt(np.maximum(V.diagonal(), 0))
-    inverse = np.divide(1, sd, out=np.zeros(len(sd)), where=sd > 0)
-    values, vectors = np.linalg.eigh(V * inverse * inverse[:, None])
-    kept = values > 0 if rank is None else np.arange(len(V)) >= len(V) - rank
-    size, vectors = np.sqrt(values[kept]), vectors[:, kept]
-    return sd[:, None] * vectors * size, (inverse[:, None] * vectors / size).T

@@ -16,7 +16,7 @@ from itertools import product
 import numpy as np
 
 from jointlm.core.linalg import Array, batches
-from jointlm.core.sandwich import Leverage
+from jointlm.results.robust.leverage import Leverage
 
 _STEEP = 100  # odds past which a cluster's term with itself is too large to add and take away again
 

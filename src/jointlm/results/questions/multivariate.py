@@ -40,7 +40,7 @@ def breusch_pagan(system: System, E: Array, cov: Array | None = None) -> tuple[f
 
     The mean of r² is not 1 / n but about tr(M_j M_k) / (tr M_j tr M_k), for the residual makers M. That takes its
     place where the outcomes share so many columns, such as a factor's, that the sum would be too large.
-    Structural residuals also move with the shift, whose `cov` is then given; see structural.py.
+    Structural residuals also move with the shift, whose `cov` is then given; see core/structural.py.
     """
     patterns, bases, varies = system.patterns, system.bases, ~system.exact
     seen = np.ones(E.shape) if patterns.balanced else patterns.seen
