@@ -70,12 +70,10 @@ def _matrix(kind: str, levels: int, reference: int | None) -> NDArray[np.float64
         k = np.arange(1, levels)
         vectors = np.linalg.eigh(np.diag(k * np.sqrt((levels**2 - k**2) / (4 * k**2 - 1)), -1)).eigenvectors
         matrix = (vectors[1:] * np.sign(vectors[0])).T
-    else:
-        # Imported late, because that is slow and few models need it.
-        from formulaic.transforms import contrasts  # type: ignore[import-untyped, unused-ignore]
-
-        coder = {"sum": contrasts.SumContrasts, "helmert": contrasts.HelmertContrasts}
-        matrix = np.array(coder[kind]().get_coding_matrix(list(range(levels))), dtype=np.float64)
+    elif kind == "sum":
+        matrix = np.vstack([np.eye(levels - 1), np.full(levels - 1, -1.0)])
+    else:  # Helmert's: -1 for each earlier level, and their count for the column's own
+        matrix = (np.diag(np.arange(levels)) - np.tri(levels, k=-1).T)[:, 1:]
     matrix.flags.writeable = False
     return matrix
 
