@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from jointlm.compiler.formula import Categorical, Kind, Numeric, Terms, Variables, contrasted, expand
-from jointlm.errors import DataError, SpecError, listing, nearest
+from jointlm.errors import DataError, SpecError, listing
 from jointlm.language import AddingUp, Expr, Name, Outcome, Spec, name_of, text, walk
+from jointlm.language.reading import unknown_outcome
 
 MOST_OUTCOMES = 500
 
@@ -115,8 +116,7 @@ class Encoding:
         """The outcome that an expression such as `y1` or `log(cost)` names."""
         name = name_of(expr)
         if name not in self._positions:
-            hint = nearest(name, self.names, f"The outcomes are {listing(self.names)}.")
-            raise SpecError(f"no outcome is named {name!r}. {hint}", expr.span)
+            raise unknown_outcome(expr, self.names)
         return self._positions[name]
 
     def columns(self, v: int, lagged: bool = True) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -163,9 +163,13 @@ def _unknown_outcomes(spec: Spec) -> Iterator[SpecError]:
     names = dict.fromkeys(outcome.name for outcome in spec.outcomes)
     if names and not spec.by:
         for expr in chain.from_iterable(map(_outcomes_named, spec.statements)):
-            if not isinstance(expr, Star) and (name := name_of(expr)) not in names:
-                hint = nearest(name, names, f"The outcomes are {listing(names)}.")
-                yield SpecError(f"no outcome is named {name!r}. {hint}", expr.span)
+            if not isinstance(expr, Star) and name_of(expr) not in names:
+                yield unknown_outcome(expr, names)
+
+
+def unknown_outcome(expr: Expr, names: Collection[str]) -> SpecError:
+    hint = nearest(name := name_of(expr), names, f"The outcomes are {listing(names)}.")
+    return SpecError(f"no outcome is named {name!r}. {hint}", expr.span)
 
 
 def _outcomes_named(statement: Statement) -> Iterator[Expr]:

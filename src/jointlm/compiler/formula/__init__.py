@@ -6,7 +6,6 @@ what depends on all rows (looks). The `Variables` that result evaluate any chunk
 
 from jointlm.compiler.formula.contrasts import Coding, coding
 from jointlm.compiler.formula.kinds import Categorical, Contrast, Kind, Numeric
-from jointlm.compiler.formula.labels import collation_key, number_label
 from jointlm.compiler.formula.terms import Terms, contrasted, expand
 from jointlm.compiler.formula.variables import Variables, freeze
 
@@ -19,9 +18,7 @@ __all__ = [
     "Terms",
     "Variables",
     "coding",
-    "collation_key",
     "contrasted",
     "expand",
     "freeze",
-    "number_label",
 ]

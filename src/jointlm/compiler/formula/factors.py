@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from jointlm.compiler.formula.calls import (
     words,
     wrong,
 )
-from jointlm.compiler.formula.kinds import Contrast
+from jointlm.compiler.formula.kinds import Contrast, ContrastKind
 from jointlm.compiler.formula.labels import collation_key, interval_labels, number_label
 from jointlm.compiler.formula.looks import Look
 from jointlm.compiler.formula.steps import Step
@@ -34,8 +34,6 @@ from jointlm.language.nodes import Expr
 
 MOST_LEVELS = 1_000_000
 MOST_INTERVALS = 10_000
-
-ContrastKind = Literal["treatment", "sum", "helmert", "poly", "SAS"]
 
 
 @dataclass(frozen=True, slots=True)

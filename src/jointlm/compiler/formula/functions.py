@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from jointlm.compiler.formula import bases, elementwise, factors, summaries
-from jointlm.compiler.formula.factors import ContrastKind
+from jointlm.compiler.formula.kinds import ContrastKind
 from jointlm.compiler.formula.steps import Step
 from jointlm.errors import SpecError, listing
 from jointlm.language import Call, Expr, Name, String, children

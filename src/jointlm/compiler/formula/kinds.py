@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+ContrastKind = Literal["treatment", "sum", "helmert", "poly", "SAS"]
+
 
 @dataclass(frozen=True, slots=True)
 class Numeric:
@@ -14,7 +16,7 @@ class Numeric:
 
 @dataclass(frozen=True, slots=True)
 class Contrast:
-    kind: Literal["treatment", "sum", "helmert", "poly", "SAS"] = "treatment"
+    kind: ContrastKind = "treatment"
     base: str | None = None  # the reference level of treatment contrasts, if not the first
     numbered: bool = field(default=False, compare=False)  # R names the columns by position, not by level
 

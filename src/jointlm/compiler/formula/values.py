@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from jointlm.compiler.formula.labels import label_number, number_label
 from jointlm.data import Coded, Column, Request, open_source
+from jointlm.data.columns import LOGICAL_LEVELS
 from jointlm.errors import DataError, listing
 from jointlm.language import text
 from jointlm.language.nodes import Expr
@@ -19,8 +20,6 @@ from jointlm.language.nodes import Expr
 Floats = NDArray[np.float64]
 Codes = NDArray[np.integer[Any]]
 Type = Literal["number", "logical", "text", "factor"]
-
-LOGICAL_LEVELS = ("FALSE", "TRUE")
 
 
 def type_of(kind: str) -> Type:

@@ -15,8 +15,9 @@ from jointlm.compiler.formula.looks import Facts, Pending
 from jointlm.compiler.formula.planner import Planner
 from jointlm.compiler.formula.scope import Scope, uses
 from jointlm.compiler.formula.steps import Program, Step, below
-from jointlm.compiler.formula.values import LOGICAL_LEVELS, logicals_as_text
+from jointlm.compiler.formula.values import logicals_as_text
 from jointlm.data import Chunk, Coded, Column, Request, Source, take
+from jointlm.data.columns import LOGICAL_LEVELS
 from jointlm.errors import DataError
 from jointlm.language import Call, Expr, Name, children, parse_expressions, text, walk
 
