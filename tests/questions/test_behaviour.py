@@ -172,6 +172,24 @@ def test_one_sided_tests_halve_the_p_value(trial):
     assert "greater" in repr(greater)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_a_test_does_not_depend_on_the_scale_of_an_equation(scale, trial):
+    fit = quiet_fit("y1 ~ z; y2 ~ z", trial, method="ols")
+    tests = [fit.test(f"{k} * y1[z] = {k / 10}, y2[z] = 0") for k in (1, scale)]
+    tests.append(fit.test([[0, scale, 0, 0], [0, 0, 0, 1]], [scale / 10, 0]))
+    figures = [[test.statistic, test.df_denom] for test in tests]
+    assert_allclose(figures[1:], [figures[0]] * 2, rtol=1e-12)
+
+
+def test_a_joint_test_of_correlations_holds_its_level():
+    def p(seed):
+        data = dict(zip("abcde", np.random.default_rng(seed).normal(size=(5, 20)), strict=True))
+        return jointlm.fit("cbind(a, b, c, d, e) ~ 1", data, method="ols").test("atanh(cor(*)) = 0").pvalue
+
+    assert 2 <= sum(p(seed) < 0.05 for seed in range(100)) <= 10  # W / m rejects about 30
+
+
 def test_adjustments_count_only_what_has_a_test():
     fit = quiet_fit("invest ~ value + capital; by(firm, unit = year); *[capital] = 0.3", load("grunfeld"), method="sur")
     plain, holm, joint = (fit.tidy(adjust=adjust).dropna() for adjust in (None, "holm", "max-t"))

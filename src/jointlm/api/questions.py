@@ -12,7 +12,7 @@ from jointlm.compiler.restrictions import matrix_forms
 from jointlm.data import open_source, single_blas_thread
 from jointlm.errors import SpecError, listing
 from jointlm.results import estimates
-from jointlm.results.hypotheses import Test, directed_test
+from jointlm.results.hypotheses import Test, equations_test, matrix_equations
 from jointlm.results.questions import anova, comparison, means, predictions, sensitivity, sigma
 from jointlm.results.result import Result
 
@@ -32,12 +32,11 @@ class FitQuestions:
             if _is_text(hypothesis):
                 if c is not None:
                     raise SpecError("c goes with a matrix. In an equation, write the value on its right side.")
-                quantities = inference.quantities(hypothesis, equations=True)  # type: ignore[arg-type]
-                linear, labels = inference.of_forms([q.form for q in quantities]), [q.label for q in quantities]
+                equations = inference.quantities(hypothesis, equations=True)  # type: ignore[arg-type]
             else:
                 L, right = matrix_forms(inference.parameters, hypothesis, 0 if c is None else c)
-                linear, labels = inference.of_matrix(L, right), [f"row {i + 1} of L" for i in range(len(L))]
-            return directed_test(inference, linear, labels, alternative)
+                equations = matrix_equations(inference, L, right)
+            return equations_test(inference, equations, alternative)
 
     def estimate(
         self,

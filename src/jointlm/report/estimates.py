@@ -13,7 +13,7 @@ from jointlm.report import numbers
 from jointlm.report.blocks import Block, Heading, Paragraph, Row, Table, code, grouped, table
 from jointlm.report.ties import Status, statuses
 from jointlm.results.estimates import Estimates, of_quantities
-from jointlm.results.hypotheses import Test, wald_test
+from jointlm.results.hypotheses import Test, equations_test
 from jointlm.results.inference import Inference
 
 LONG_TERM, FIRST_FEW = 20, 5  # of a term with more columns than the one, only the other are shown
@@ -130,8 +130,7 @@ def planned(inference: Inference) -> Iterator[Block]:
     for statement in statements:
         try:
             equations = inference.evaluator().equations(statement.name)
-            linear = inference.of_forms([equation.form for equation in equations])
-            tests.append((statement.name.text, wald_test(inference, linear, [e.label for e in equations])))
+            tests.append((statement.name.text, equations_test(inference, equations)))
         except JointlmError as error:
             failures.append(Paragraph(f"{statement.name.text} has no result: {error.cause}"))
     yield from (Heading("Planned tests"), code(map(statement_text, statements)))

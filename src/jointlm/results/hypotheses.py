@@ -7,6 +7,9 @@ from html import escape
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
+from jointlm.compiler.forms import Form
+from jointlm.compiler.quantities import Quantity
+from jointlm.core.kenward import hotelling
 from jointlm.core.linalg import Array, Index, independent, inverse_root, invert_triangle, lengths, qr
 from jointlm.errors import FitError, SpecError, listing
 from jointlm.results.distributions import directed, f_tail, t_tail
@@ -61,31 +64,58 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
             f"{listing(labels, 3)} cannot be tested: the covariance of these {m} quantities is singular. "
             "There are too few rows or clusters for so many equations, or a combination of them has no error."
         ) from None
-    wald = float(np.sum((root @ gap) ** 2))
+    with np.errstate(over="ignore"):  # then p is 0
+        wald = float(np.sum((root @ gap) ** 2))
     if reduced.S is None:
         nu = float(inference.least_nu(linear).min())
         scale, df = inference.reference.joint(contrast, nu, min(m, _combinations(inference, linear)))
     else:
-        scale, df = 1.0, float(inference.df(reduced, contrast).min())
+        nu = float(inference.df(reduced, contrast).min())
+        scale, df = hotelling(nu, 1 if _conservative(inference, reduced) else m)
     if not df > 0:
         raise FitError(f"too few rows or clusters to test {m} equations at once: no degrees of freedom are left.")
     return Test(tuple(labels), scale * wald / m, m, df, f_tail(scale * wald / m, m, df), wald)
 
 
-def directed_test(inference: Inference, linear: Linear, labels: Sequence[str], alternative: str) -> Test:
+def equations_test(inference: Inference, equations: Sequence[Quantity], alternative: str = "two-sided") -> Test:
     """The Wald test, or for one equation a one-sided one, whose right side is then the margin."""
+    linear = inference.of_forms([_unit(equation.form) for equation in equations])
     signs = directed(np.sign(linear.value), alternative)
-    if alternative == "two-sided":
-        return wald_test(inference, linear, labels)
-    if len(linear) != 1:
+    if alternative != "two-sided" and len(linear) != 1:
         raise SpecError(
             f"a one-sided test takes one equation, and this hypothesis has {len(linear)}. To test each of them, "
             f'use estimate(…, alternative="{alternative}", adjust="holm").'
         )
-    test = wald_test(inference, linear, labels)
+    test = wald_test(inference, linear, [equation.label for equation in equations])
+    if alternative == "two-sided":
+        return test
     size = np.sqrt(test.statistic)
     p = float(t_tail(signs * size, np.array([test.df_denom]))[0])
     return replace(test, pvalue=p, alternative=alternative, t=float(np.sign(linear.value[0]) * size))
+
+
+def matrix_equations(inference: Inference, L: Array, c: Array) -> list[Quantity]:
+    """L β = c."""
+    gaps = inference.of_matrix(L, c).value.tolist()
+    slopes = (dict(zip(np.flatnonzero(row).tolist(), row[row != 0].tolist(), strict=True)) for row in L)
+    return [Quantity(Form(gaps[i], own), f"row {i + 1} of L") for i, own in enumerate(slopes)]
+
+
+def _unit(gap: Form) -> Form:
+    """The same equation with a steepest slope of 1, so that its scale cannot matter."""
+    size = max(map(abs, gap.slopes.values()), default=0) or 1
+    return Form(gap.value / size, {number: slope / size for number, slope in gap.slopes.items()})
+
+
+def _conservative(inference: Inference, linear: Linear) -> bool:
+    """Whether equations in Σ are linear with no constant, as cov(*) = 0 is.
+
+    Their errors grow with their gaps, so even W / m rejects too seldom. Any others need Hotelling's correction:
+    without it, a 5% test of cor(*) = 0 for five outcomes on 20 rows rejects over a third of the time.
+    """
+    assert linear.S is not None
+    entries = inference.Sigma[np.tril_indices(len(inference.Sigma))]
+    return np.allclose(linear.L @ inference.coefficients.beta + linear.S @ entries, linear.value, rtol=1e-6, atol=0)
 
 
 def _check(inference: Inference, linear: Linear, labels: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from jointlm.language import Call, Definition, Name, PlannedTest, Restriction, w
 from jointlm.results import estimates
 from jointlm.results.checks import Check
 from jointlm.results.derived import remembered
-from jointlm.results.hypotheses import wald_test
+from jointlm.results.hypotheses import equations_test
 from jointlm.results.inference import Inference
 from jointlm.results.matrices import coefficient_index
 from jointlm.results.result import Result
@@ -68,10 +68,10 @@ def _check(check: Check) -> Document:
 
 
 def _planned(inference: Inference, name: Name) -> Document:
-    quantities = inference.evaluator().equations(name)
-    labels = [quantity.label for quantity in quantities]
+    equations = inference.evaluator().equations(name)
+    labels = [equation.label for equation in equations]
     try:
-        test = wald_test(inference, inference.of_forms([quantity.form for quantity in quantities]), labels)
+        test = equations_test(inference, equations)
     except JointlmError as error:  # the rest of the fit stands
         return {"name": name.text, "hypothesis": labels, "error": error.cause}
     numbers = {"statistic": test.statistic, "df_num": test.df_num, "df_denom": test.df_denom, "p_value": test.pvalue}
