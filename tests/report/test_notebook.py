@@ -6,6 +6,7 @@ import pytest
 from nbclient import NotebookClient
 
 EXTRA = {
+    "own plot": "import matplotlib.pyplot as plt; plt.plot([1, 2]);",
     "options": "%%jointlm kmenta.csv --method sur --iterate --divisor n -o kept\nconsump ~ income\nprice ~ trend",
     "kept": "print(kept.method, kept.options.iterate, kept.options.divisor); constants = {'k': 2}",
     "env": "%%jointlm kmenta.csv --env constants\nconsump ~ I(k * income)",
@@ -36,6 +37,11 @@ def test_the_example_runs_and_shows_each_thing_once(cells):
         (output,) = cell.outputs
         assert ("image/png" if ".plot(" in cell.source else "text/html") in output.data
     assert not cells[0][0].outputs
+
+
+def test_the_users_own_plots_still_show_after_ours(cells):
+    (output,) = cells[1]["own plot"]
+    assert "image/png" in output.data
 
 
 def test_the_magic_takes_options_and_keeps_the_fit(cells):

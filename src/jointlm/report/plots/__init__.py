@@ -1,6 +1,7 @@
 """A fit's plots, drawn with matplotlib."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from jointlm.errors import SpecError, listing, nearest
@@ -30,14 +31,26 @@ _STYLE = {
 def plot(
     result: Result, kind: str, alpha: float, outcomes: str | Sequence[str] | None, terms: str | Sequence[str] | None
 ) -> "Figure":
-    if kind not in KINDS:
+    if not isinstance(kind, str) or kind not in KINDS:
         hint = nearest(str(kind), KINDS, f"The kinds are {listing(map(repr, KINDS))}.")
         raise SpecError(f"there is no plot {kind!r}. {hint}")
     if terms is not None and kind != "coefficients":
         raise SpecError('terms goes with kind="coefficients" only.')
     check_alpha(alpha)
     picked = chosen(outcomes, result.encoding.names, "outcome")
-    with require("matplotlib", "plot").rc_context(_STYLE):
+    with _styled():
         if kind == "coefficients":
             return coefficients(result.inference, picked, terms, alpha)
         return {"correlations": correlations, "residuals": residuals, "B": coefficient_grid}[kind](result, picked)
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    """Not rc_context, which would also undo what a notebook's first figure sets up, so that no later plot shows."""
+    settings = require("matplotlib", "plot").rcParams
+    before = {name: settings[name] for name in _STYLE}
+    settings.update(_STYLE)
+    try:
+        yield
+    finally:
+        settings.update(before)
