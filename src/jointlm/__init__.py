@@ -7,9 +7,7 @@ from jointlm.errors import DataError, FitError, JointlmError, ModelWarning, Spec
 from jointlm.version import __version__
 
 if TYPE_CHECKING:
-    from jointlm.api import Fit, Model, compare, compile, fit
-    from jointlm.api.display import table
-    from jointlm.api.storage import load
+    from jointlm.api import Fit, Model, compare, compile, fit, load, table
     from jointlm.data import open_file as read
     from jointlm.language import Spec, parse
     from jointlm.migrate import translate
@@ -22,10 +20,10 @@ _HOMES = {
     "compare": "api",
     "compile": "api",
     "fit": "api",
-    "load": "api.storage",
+    "load": "api",
     "parse": "language",
     "read": "data",
-    "table": "api.display",
+    "table": "api",
     "translate": "migrate",
 }
 

@@ -162,6 +162,13 @@ def test_new_rows_of_a_weighted_fit_warn_of_their_weight(trial):
         jointlm.fit("y1 ~ age; weights(w)", trial).predict(trial, interval="prediction")
 
 
+def test_a_model_warns_of_its_data_once(trial):
+    with pytest.warns(jointlm.ModelWarning, match="to a power") as caught:
+        fit = jointlm.compile("y1 ~ age^2", trial).fit()
+    assert [warning.filename for warning in caught] == [__file__]
+    assert "to a power" in str(fit)
+
+
 def test_one_sided_tests_halve_the_p_value(trial):
     fit = jointlm.fit("y1 ~ age + trt; y2 ~ age", trial)
     both, greater, less = (fit.test("y1[age] = 0.8", alternative=a) for a in ("two-sided", "greater", "less"))

@@ -1,5 +1,6 @@
 """A fitted model."""
 
+import os
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,6 @@ import pandas as pd
 
 from jointlm.api.display import FitDisplay
 from jointlm.api.questions import FitQuestions
-from jointlm.api.storage import FitStorage
 from jointlm.compiler.options import Options
 from jointlm.core.linalg import Array
 from jointlm.data import single_blas_thread
@@ -15,9 +15,10 @@ from jointlm.language import Spec
 from jointlm.results import estimates, fitted, matrices
 from jointlm.results.questions.glance import glance
 from jointlm.results.result import Result
+from jointlm.storage import saved
 
 
-class Fit(FitQuestions, FitDisplay, FitStorage):
+class Fit(FitQuestions, FitDisplay):
     """What `jointlm.fit` returns. Coefficients are indexed by (outcome, term), tied and fixed ones included."""
 
     def __init__(self, result: Result) -> None:
@@ -146,3 +147,13 @@ class Fit(FitQuestions, FitDisplay, FitStorage):
     def augment(self) -> pd.DataFrame:
         """The data, with fitted values and residuals."""
         return fitted.augmented(self._result)
+
+    # Keeping it.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit as JSON, without its rows, for `jointlm.load`. An old file is replaced whole or not at all."""
+        saved.save(self._result, path)
+
+    def __reduce__(self) -> tuple[type, tuple[Result]]:
+        """A pickle holds the result with its rows, and nothing that was cached from it."""
+        return type(self), (self._result,)

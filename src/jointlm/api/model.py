@@ -1,5 +1,6 @@
-"""A spec compiled against data."""
+"""A spec compiled against data, and the ways to come by a `Model` or a `Fit`."""
 
+import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,7 @@ from jointlm.errors import SpecError
 from jointlm.language import SpecLike, as_spec
 from jointlm.results import matrices
 from jointlm.results.result import fit_problem
+from jointlm.storage import saved
 
 
 class Model(ModelDisplay):
@@ -32,15 +34,16 @@ class Model(ModelDisplay):
         restrictions: Matrices | None = None,
         **options: Any,
     ) -> None:
-        if env is not None and not isinstance(env, Mapping):
-            raise SpecError(f"env must be a dict of names and values, not {type(env).__name__}.")
+        env = _checked(env)
         self.spec = as_spec(spec)
         self._keywords, self._matrices = options, restrictions
         self.options = resolve(self.spec, options)
         self._problems: dict[tuple[bool, bool, bool], tuple[Problem, Restricted]] = {}
         with single_blas_thread():
-            self._study = first_look(self.spec, open_source(data), dict(env or {}))
+            self._study = first_look(self.spec, open_source(data), env)
             self._problem, self._restricted = self._posed(self.options)
+        for message in self._study.warnings:
+            warn(message)
 
     def fit(self, *, restrictions: Matrices | None = None, **options: Any) -> Fit:
         """Fit the model. The options are those of `jointlm.fit`; the rows are read again only if they change."""
@@ -51,7 +54,8 @@ class Model(ModelDisplay):
                 problem, restricted if restrictions is None else problem.restrict(restrictions), chosen
             )
         for message in result.warnings:
-            warn(message)
+            if message not in self._study.warnings:
+                warn(message)
         return Fit(result)
 
     def _posed(self, options: Options) -> tuple[Problem, Restricted]:
@@ -137,10 +141,7 @@ def compile(
     **options: Any,
 ) -> Model:
     """Read the data once and return the `Model`, to inspect or to fit in several ways. Arguments are as in `fit`."""
-    model = Model(spec, data, env=env, restrictions=restrictions, **options)
-    for message in model._study.warnings:
-        warn(message)
-    return model
+    return Model(spec, data, env=env, restrictions=restrictions, **options)
 
 
 def fit(
@@ -168,3 +169,14 @@ def fit(
         `draws` and `seed`.
     """
     return Model(spec, data, env=env, restrictions=restrictions, **options).fit()
+
+
+def load(path: str | os.PathLike[str], *, env: Mapping[str, object] | None = None) -> Fit:
+    """A fit that `Fit.save` wrote. `env` gives again any functions of your own that its spec calls."""
+    return Fit(saved.load(path, _checked(env)))
+
+
+def _checked(env: Mapping[str, object] | None) -> dict[str, object]:
+    if env is not None and not isinstance(env, Mapping):
+        raise SpecError(f"env must be a dict of names and values, not {type(env).__name__}.")
+    return dict(env or {})

@@ -35,9 +35,15 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     replace_file(path, [dumps(sealed(document)).encode()])
 
 
+def _expanded(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"a saved fit is a file, so this takes a path, not {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
+
+
 def _refuse_other_files(path: str | os.PathLike[str]) -> None:
     """One slip of the name would destroy the data or the spec."""
-    target = Path(os.path.expanduser(path))
+    target = _expanded(path)
     with suppress(OSError):  # writing will say what is wrong
         if target.suffix != ".json" and target.is_file():
             with target.open("rb") as file:
@@ -47,7 +53,7 @@ def _refuse_other_files(path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str], env: Mapping[str, object]) -> Result:
     try:
-        with Path(os.path.expanduser(path)).open(encoding="utf-8-sig") as file:
+        with _expanded(path).open(encoding="utf-8-sig") as file:
             start = file.read(1024)  # so that a huge file of data is refused at once
             document = json.loads(start + file.read()) if start.lstrip().startswith("{") else {}
     except OSError as error:
