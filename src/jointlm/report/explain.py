@@ -25,7 +25,7 @@ MOST_FREE = 14  # columns of an R that is shown whole
 
 def explain(problem: Problem, restricted: Restricted, options: Options) -> Document:
     parameters = problem.parameters
-    facts = (("Estimator", f"{ESTIMATORS[options.method]}"), ("Units", f"{problem.nobs:,}"))
+    facts = (("Estimator", ESTIMATORS[options.method]), ("Units", f"{problem.nobs:,}"))
     blocks = (
         code(map(statement_text, problem.encoding.spec.statements), most=40),
         Facts(facts),

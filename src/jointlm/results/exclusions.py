@@ -33,7 +33,7 @@ def pools(solution: Solution) -> Iterator[Pool]:
         if len(block) > 1:
             distinct = {_key(term): term for j in block for term in trusted_terms(solution, j)}
             terms = [term for term in distinct.values() if not reads(encoding, set(term.numbers)) & endogenous]
-            labels = {_label(encoding, term): term for term in terms}
+            labels = {term_label(encoding, term): term for term in terms}
             yield Pool(block, labels, Design(tuple(terms)))
 
 
@@ -46,7 +46,7 @@ def trusted_terms(solution: Solution, j: int) -> list[Term]:
     return [term for term in parts if term.width]
 
 
-def _label(encoding: Encoding, term: Term) -> str:
+def term_label(encoding: Encoding, term: Term) -> str:
     return ":".join(map(encoding.label, sorted(term.numbers))) or "Intercept"
 
 
@@ -79,7 +79,7 @@ def _robustly(test: RobustTest, pool: Pool, j: int, plain: Added) -> Added:
 def _left_out(solution: Solution, pool: Pool, j: int) -> list[str]:
     encoding, absorbed = solution.problem.encoding, solution.stacked.absorbed
     widths = {term.numbers: term.width for term in solution.stacked.designs[j].terms}
-    whole = {_label(encoding, term) for term in trusted_terms(solution, j) if term.width == widths[term.numbers]}
+    whole = {term_label(encoding, term) for term in trusted_terms(solution, j) if term.width == widths[term.numbers]}
     if absorbed and absorbed.has[j]:
         whole.add("Intercept")
     labels = [label for label in pool.terms if label not in whole]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jointlm.compiler.observed import Observed, Rule
-from jointlm.compiler.rows import Rows, as_numbers
+from jointlm.compiler.observed import Rule
+from jointlm.compiler.rows import Rows
 from jointlm.core.linalg import Array
-from jointlm.results.predictor import Predictor
+from jointlm.results.predictor import Predictor, offsets
 from jointlm.results.result import Result
 
 
@@ -19,30 +19,24 @@ class Fitted:
     rule: Rule
     predictor: Predictor
 
-    def values(self, rows: Rows) -> Array:
-        return _where_used(self.rule(rows), self.predictor(rows))
-
     def outcomes(self, rows: Rows) -> Array:
         """With their offsets, and shares as they were made to add up."""
         observed = self.rule(rows)
-        return _where_used(observed, np.array(observed.Y).T + offsets(self.rule, rows))
+        Y: Array = np.array(observed.Y).T + offsets(self.rule.encoding, rows)
+        return Y if observed.mask is None else np.where(observed.mask.T, Y, np.nan)
+
+    def values(self, rows: Rows) -> Array:
+        mask, means = self.rule(rows).mask, self.predictor(rows)
+        return means if mask is None else np.where(mask.T, means, np.nan)
 
     def residuals(self, rows: Rows) -> Array:
         """They are not scaled by the weights."""
         return self.outcomes(rows) - self.predictor(rows)
 
-
-def offsets(rule: Rule, rows: Rows) -> Array:
-    """(n, q): the sum of each outcome's offsets."""
-    total = np.zeros((rows.size, len(rule.encoding.responses)))
-    for j, response in enumerate(rule.encoding.responses):
-        for v in response.offsets:
-            total[:, j] += np.nan_to_num(as_numbers(rows[v]), posinf=0, neginf=0)  # such rows are not used
-    return total
-
-
-def _where_used(observed: Observed, values: Array) -> Array:
-    return values if observed.mask is None else np.where(observed.mask.T, values, np.nan)
+    def both(self, rows: Rows) -> tuple[Array, Array]:
+        """The values and the residuals."""
+        values = self.values(rows)
+        return values, self.outcomes(rows) - values
 
 
 def fitted_values(result: Result, residuals: bool = False) -> pd.DataFrame:
@@ -56,10 +50,12 @@ def fitted_values(result: Result, residuals: bool = False) -> pd.DataFrame:
 
 def augmented(result: Result) -> pd.DataFrame:
     """The data with `.fitted` and `.resid` columns, named after their outcome if there are several."""
-    study = result.with_rows("augment").problem.study
-    names = [outcome.name for outcome in study.encoding.spec.outcomes]
-    added: dict[str, Array] = {}
-    for kind, frame in ((".fitted", fitted_values(result)), (".resid", fitted_values(result, residuals=True))):
-        values = study.panel.long_rows(study.encoding, frame.to_numpy().T) if study.panel else frame.to_numpy().T
+    problem = result.with_rows("augment").problem
+    study, names = problem.study, [outcome.name for outcome in problem.encoding.spec.outcomes]
+    data, added = study.source.frame(), dict[str, Array]()
+    with np.errstate(invalid="ignore"):
+        parts = zip(*study.table.map(Fitted(problem.rule, Predictor.of(result)).both), strict=True)
+    for kind, wide in zip((".fitted", ".resid"), map(np.concatenate, parts), strict=True):
+        values = study.panel.long_rows(study.encoding, wide.T) if study.panel else wide.T
         added |= {kind if len(names) == 1 else f"{kind}_{name}": x for name, x in zip(names, values, strict=True)}
-    return study.source.frame().assign(**added)
+    return data.assign(**added)

@@ -72,9 +72,8 @@ class Predictor:
             for j, null in self._nulls.items():
                 moved = np.abs(_times(Z, codes, null)) > 10 * ALIASED * _times(np.abs(Z), codes, np.abs(null))
                 means[at, j][moved.any(axis=1)] = np.nan
+        means += offsets(self.encoding, rows)
         for j, response in enumerate(self.encoding.responses):
-            for v in response.offsets:
-                means[:, j] += as_numbers(rows[v])
             means[self.undefined(rows, j, response.predictors), j] = np.nan
         return means
 
@@ -119,6 +118,15 @@ class Predictor:
         if codes is None:
             return csr_array((Z.data, Z.indices, Z.indptr), (Z.shape[0], self.raw.width + self.raw.levels))
         return csr_array(hstack([Z, picking(np.maximum(codes, 0), self.raw.levels)]))
+
+
+def offsets(encoding: Encoding, rows: Rows) -> Array:
+    """(n, q): the sum of each outcome's offsets, with 0 for one that is missing or infinite."""
+    total = np.zeros((rows.size, len(encoding.responses)))
+    for j, response in enumerate(encoding.responses):
+        for v in response.offsets:
+            total[:, j] += np.nan_to_num(as_numbers(rows[v]), posinf=0, neginf=0)
+    return total
 
 
 def _times(Z: Array, codes: Index | None, B: Array) -> Array:

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import ndtri
 
+from jointlm.compiler.rows import Rows
 from jointlm.core.linalg import Array, Index
 from jointlm.report.plots.canvas import BLUE, GREY, ORANGE, figure, first, label
-from jointlm.results.fitted import fitted_values
+from jointlm.results.fitted import Fitted
+from jointlm.results.predictor import Predictor
 from jointlm.results.result import Result
 
 if TYPE_CHECKING:
@@ -21,12 +23,8 @@ MOST_AVERAGED = 50_000  # rows behind the line of means
 
 
 def residuals(result: Result, outcomes: Index) -> "Figure":
-    table = result.with_rows("a plot of residuals").problem.study.table
     outcomes, cut = first(outcomes, MOST_OUTCOMES)
-    means, errors = fitted_values(result).to_numpy(), fitted_values(result, residuals=True).to_numpy()
-    roots: Array | float = 1.0
-    if result.encoding.spec.directive("weights"):
-        roots = np.sqrt(np.abs(np.concatenate(list(table.map(lambda rows: rows.weights)))))
+    means, errors = _points(result, outcomes)
     pairs = 1 if len(outcomes) <= 3 else 2 if len(outcomes) <= 10 else 3
     down, many = ceil(len(outcomes) / pairs), max(result.rows[j].used for j in outcomes) > MOST_POINTS
     sample = f"Blue: {MOST_POINTS:,} sampled rows. Grey: the most extreme of all. Quantiles are of all rows." * many
@@ -37,17 +35,31 @@ def residuals(result: Result, outcomes: Index) -> "Figure":
     ]
     made = figure(6.4 if pairs == 1 else 4.7 * pairs, 1.9 * down + 0.2, "Residuals", notes)
     for number, j in enumerate(outcomes):
-        z = errors[:, j] * (roots / (np.sqrt(abs(result.inference.Sigma[j, j])) or 1))
+        z = errors[:, number] / (np.sqrt(abs(result.inference.Sigma[j, j])) or 1)
         z = z[used := ~np.isnan(z)]
         left = made.add_subplot(down, 2 * pairs, 2 * number + 1)
         right, ordered = made.add_subplot(down, 2 * pairs, 2 * number + 2, sharey=left), np.sort(z)
-        _against_fitted(left, means[:, j][used], z, ordered)
+        _against_fitted(left, means[used, number], z, ordered)
         _against_normal(right, ordered)
         left.set_title(label(result.encoding.names[j]), loc="left", weight="bold")
         if number + pairs >= len(outcomes):
             left.set_xlabel("fitted value")
             right.set_xlabel("normal quantile")
     return made
+
+
+def _points(result: Result, outcomes: Index) -> tuple[Array, Array]:
+    """These outcomes' fitted values, and their residuals times the roots of the weights."""
+    problem = result.with_rows("a plot of residuals").problem
+    fitted = Fitted(problem.rule, Predictor.of(result))
+
+    def read(rows: Rows) -> tuple[Array, Array]:
+        means, E = (part[:, outcomes] for part in fitted.both(rows))
+        return means, E if rows.weights is None else E * np.sqrt(rows.weights)[:, None]
+
+    with np.errstate(invalid="ignore"):
+        means, errors = map(np.concatenate, zip(*problem.study.table.map(read), strict=True))
+    return means, errors
 
 
 def _against_fitted(axes: "Axes", x: Array, z: Array, ordered: Array) -> None:

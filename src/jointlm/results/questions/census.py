@@ -180,11 +180,11 @@ def _survey(problem: Problem, look: _Look[T], merge: Callable[[T, T], T]) -> lis
         summarise = partial(_on_chunk, problem.rule, study.table.read, look)
         return study.source.reduce(study.table.request, summarise, lambda a, b: list(map(merge, a, b)))
     units = study.table.read(study.table.source.gather(study.table.request, "by(…)"))
-    mask, parts, found = problem.rule(units).mask, panel.parts, []
+    mask, found = problem.rule(units).mask, []
+    used = panel.long_rows(encoding, np.ones((len(encoding.responses), units.size), bool) if mask is None else mask)
     for j, response in enumerate(encoding.responses):
-        at = parts[encoding.levels[response.level]]
-        at = at if panel.keep is None else at[panel.keep[at]]
-        at = at if mask is None else at[mask[j, panel.unit.codes[at]]]
+        at = panel.parts[encoding.levels[response.level]]
+        at = at[used[j // len(encoding.levels), at]]
         weights = None if units.weights is None else units.weights[panel.unit.codes[at]]
         found.append(look(j, {name: take(panel.chunk.columns[name], at) for name in _columns(encoding, j)}, weights))
     return found

@@ -9,8 +9,10 @@ import pandas as pd
 
 from jointlm.errors import FitError, SpecError
 from jointlm.results.distributions import f_tail
+from jointlm.results.goodness import goodness
 from jointlm.results.questions.nesting import Sample
-from jointlm.results.result import Result, fit_problem
+from jointlm.results.result import Result
+from jointlm.results.solution import solve
 
 _COLUMNS = ["likelihood", "parameters", "llf", "aic", "bic", "statistic", "df", "p_value", "hypothesis"]
 _NO_TEST = (np.nan,) * 3
@@ -45,14 +47,16 @@ def _same_restricted_likelihood(samples: list[Sample]) -> bool:
 
 
 def _by_ml(sample: Sample) -> Result:
+    """Only its options and goodness are those of the refit: a likelihood needs no errors and no checks."""
     solution = sample.solution
     if solution.options.method == "ml":
         return sample.result
     try:
         options = replace(solution.options, method="ml", vcov="model", iterate=False)
-        return fit_problem(solution.problem, solution.restricted, options)
+        refit = solve(solution.problem, solution.restricted, options)
     except FitError as error:
         raise FitError(f"{sample.name} must be refitted by ML to be compared, but {error.cause}") from None
+    return replace(sample.result, options=options, goodness=goodness(refit))
 
 
 def _test(

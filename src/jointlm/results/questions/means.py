@@ -33,12 +33,12 @@ class Means:
 
 def adjusted_means(
     result: Result,
-    factors: str | Sequence[str] = (),
-    by: str | Sequence[str] = (),
-    at: Mapping[str, Any] | None = None,
-    weights: str = "equal",
-    contrast: str | None = None,
-    control: object = None,
+    factors: str | Sequence[str],
+    by: str | Sequence[str],
+    at: Mapping[str, Any] | None,
+    weights: str,
+    contrast: str | None,
+    control: object,
 ) -> Means:
     """For each outcome that has any of the factors."""
     check_choice("weights", weights, ("equal", "observed"))

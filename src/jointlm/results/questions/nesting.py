@@ -12,8 +12,8 @@ from jointlm.compiler.stacking import stack
 from jointlm.core.linalg import Array, Index, lengths
 from jointlm.core.system import orthonormalise
 from jointlm.errors import DataError, listing
-from jointlm.results.fitted import Fitted, offsets
-from jointlm.results.predictor import Predictor
+from jointlm.results.fitted import Fitted
+from jointlm.results.predictor import Predictor, offsets
 from jointlm.results.result import Result
 from jointlm.results.solution import Solution
 
@@ -124,7 +124,7 @@ class Sample:
         gap = theirs.embed[at] @ (pattern.origin + pattern.unfold(theta)) @ theirs.embed[at].T - ours.origin
         sd = np.sqrt(other.result.inference.Sigma.diagonal()[at])
         # Each θ is the first entry that it moves, so those entries say what all the rest must be.
-        return bool((np.abs(gap - ours.unfold(gap[ours.a, ours.b][ours.free])) <= _OUTSIDE * np.outer(sd, sd)).all())
+        return bool((np.abs(gap - ours.unfold(ours.read(gap))) <= _OUTSIDE * np.outer(sd, sd)).all())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +135,7 @@ class _Instead(Rule):
 
     def __call__(self, rows: Rows) -> Observed:
         values = self.means.take(np.arange(rows.start, rows.start + rows.size), axis=0, mode="clip")
-        return replace(super().__call__(rows), Y=list((values - offsets(self, rows)).T))
+        return replace(super().__call__(rows), Y=list((values - offsets(self.encoding, rows)).T))
 
 
 def _arbitrary_coefficients(result: Result) -> Array:

@@ -133,12 +133,7 @@ def _outcomes(encoding: Encoding, rows: Rows) -> Array:
 
 
 def predictions(
-    result: Result,
-    new: Source | None,
-    interval: str | None = None,
-    alpha: float = 0.05,
-    conditional: bool = False,
-    weights: ArrayLike | None = None,
+    result: Result, new: Source | None, interval: str | None, alpha: float, conditional: bool, weights: ArrayLike | None
 ) -> pd.DataFrame:
     """A column for each outcome; with an interval, four, under its name."""
     _check(result, interval, alpha, conditional, weights)

@@ -16,7 +16,7 @@ KINDS = ("variance", "covariance", "correlation")
 
 
 def sigma_table(
-    result: Result, alpha: float = 0.05, kinds: Sequence[str] = KINDS, pairs: Sequence[tuple[str, str]] | None = None
+    result: Result, alpha: float, kinds: Sequence[str], pairs: Sequence[tuple[str, str]] | None
 ) -> pd.DataFrame:
     """A row for each variance, and two for each pair of outcomes, or each of `pairs`. What is fixed has error 0."""
     kinds = [kinds] if isinstance(kinds, str) else kinds

@@ -8,7 +8,7 @@ import numpy as np
 from jointlm.compiler.designs import Design, Term
 from jointlm.core.linalg import ALIASED, Array, Mask, batches, lengths
 from jointlm.errors import listing
-from jointlm.results.exclusions import own_basis
+from jointlm.results.exclusions import own_basis, term_label
 from jointlm.results.solution import Solution
 
 _NAMED = 3  # zeros for each coefficient
@@ -55,7 +55,7 @@ class Zeros:
     def behind(self, j: int, lift: Array) -> list[str]:
         """For each of some coefficients of outcome j, given by their rows of `lift`: its zeros, weightiest first."""
         encoding, names, terms = self.solution.problem.encoding, self.solution.names, self.suspects[j]
-        labels = [":".join(map(encoding.label, term.numbers)) or "Intercept" for term in terms]
+        labels = [term_label(encoding, term) for term in terms]
         whole, absorbed = [], self.solution.stacked.absorbed
         if absorbed and absorbed.has[j]:
             factor, Sigma = encoding.label(self.solution.problem.study.raw.large or 0), self.solution.estimate.Sigma
