@@ -3,6 +3,7 @@ import operator
 import pickle
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -212,20 +213,31 @@ def test_an_interrupt_stops_the_pass(short_chunks):
     assert not any(thread.name.startswith("jointlm") for thread in threading.enumerate())
 
 
-def test_blas_is_restored_by_the_last_to_leave():
-    def counts():
-        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
+
+def test_blas_is_restored_by_the_last_to_leave():
     first, second = single_blas_thread(), single_blas_thread()
     with single_blas_thread():
-        assert counts() == {1}
+        assert blas_threads() == {1}
     with threadpool_limits(2):
         first.__enter__()
         second.__enter__()
         first.__exit__(None, None, None)
-        assert counts() == {1}
+        assert blas_threads() == {1}
         second.__exit__(None, None, None)
-        assert counts() == {2}
+        assert blas_threads() == {2}
+
+
+def test_blas_is_held_whichever_thread_held_it_before():
+    def hold():
+        with single_blas_thread():
+            return blas_threads()
+
+    before = blas_threads()
+    with ThreadPoolExecutor(1) as pool:
+        assert [hold(), pool.submit(hold).result(), hold(), blas_threads()] == [{1}, {1}, {1}, before]
 
 
 def test_ready_columns():

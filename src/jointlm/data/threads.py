@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, TypeVar
 
 S = TypeVar("S")
@@ -33,15 +33,25 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=False):
+        library.set_num_threads(count)
+        if hasattr(library, "clear_controlling_thread"):  # or threadpoolctl ignores other threads from now on
+            library.clear_controlling_thread()
+
+
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
-    """Hold BLAS at one thread. The setting is the whole process's, so the last holder to leave restores it."""
+    """Hold BLAS at one thread.
+
+    MKL has a setting for each thread, so every holder sets it. OpenBLAS has one for the whole process, so only the last
+    to leave restores it.
+    """
     global _holders, _before
     with _lock:
         if not _holders:
             _before = [library.get_num_threads() for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
+        _set_blas_threads(repeat(1))
         _holders += 1
     try:
         yield
@@ -49,8 +59,7 @@ def single_blas_thread() -> Iterator[None]:
         with _lock:
             _holders -= 1
             if not _holders:
-                for library, threads in zip(_blas_libraries(), _before, strict=True):
-                    library.set_num_threads(threads)
+                _set_blas_threads(_before)
 
 
 def fold(items: Iterable[T], summarise: Callable[[T], S], merge: Callable[[S, S], S], most: int = _MOST_THREADS) -> S:
@@ -61,7 +70,7 @@ def fold(items: Iterable[T], summarise: Callable[[T], S], merge: Callable[[S, S]
         if len(first) == 1:
             return summarise(first[0])
         threads = min(thread_count(), most)
-        pool = ThreadPoolExecutor(threads, "jointlm")
+        pool = ThreadPoolExecutor(threads, "jointlm", _set_blas_threads, (repeat(1),))
         try:
             everything = chain((first.popleft() for _ in range(2)), rest)  # popped, so that they can be freed
             return merge_in_tree(_in_order(pool, threads + 1, summarise, everything), merge)
