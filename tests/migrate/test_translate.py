@@ -28,6 +28,21 @@ def test_lavaan_syntax_bare_or_in_a_string(form):
     )
 
 
+def test_lavaans_product_of_a_variable_with_itself_is_a_square():
+    assert translate("y ~ x + 2*x:x + x:z").startswith("y ~ x + I(x^2) + x:z\ny[I(x^2)] = 2\n")
+
+
+def test_a_matrix_of_a_matrix_is_filled_by_column():
+    rows = "rbind(c(0, 1, 0, 0, -1, 0), c(0, 0, 1, 0, 0, 0))"
+    spec = translate(f"{SYSTEM}systemfit(s, restrict.matrix = matrix({rows}, 2))")
+    assert "\na[x] - b[w] = 0\na[p] = 0\n" in spec
+
+
+def test_reading_that_alters_the_data_is_noted():
+    read = 'd <- read.csv("k.csv", na.strings = "-99")'
+    assert translate(f"{read}; lm(y ~ x, d)").endswith(f"# Read the data in the same way: {read}\n")
+
+
 def test_only_what_is_assigned_before_the_fit_counts():
     assert translate("f <- y ~ a; fit <- lm(f, d); f <- y ~ b").startswith("y ~ a\n")
 
@@ -56,6 +71,7 @@ def test_only_what_is_assigned_before_the_fit_counts():
         ("d <- subset(d, x > 0); lm(y ~ x, d)", "subset(…)"),
         ("lm(y ~ x, d[1:9, ])", "runs no R"),
         ("options(contrasts = k); lm(y ~ g, d)", "might change the fit"),
+        ("old <- options(contrasts = k); lm(y ~ g, d)", "might change the fit"),
         ("for (i in 1:2) { f <- y ~ x }; lm(f)", "{"),
         ("fit <- step(lm(y ~ x, d))", "step"),
         ("lm(y ~ x, d) |> step()", "|>"),

@@ -81,7 +81,9 @@ def from_lavaan(model: str, defaults: Defaults = SEM) -> list[str]:
 
 
 def _term(term: str) -> str:
-    return ":".join(text(Name(name)) for name in term.split(":"))
+    """lavaan's `x:x` is a square, where R's is only `x`."""
+    first, *others = (text(Name(name)) for name in term.split(":"))
+    return f"I({first}^2)" if others == [first] else ":".join([first, *others])
 
 
 def _parents(rights: dict[str, list[str]], outcome: str) -> list[str]:

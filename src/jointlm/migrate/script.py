@@ -15,6 +15,7 @@ _ARROWS = ("<-", "<<-")
 _SETS_UP = {"library", "require", "suppressMessages", "suppressPackageStartupMessages", "install.packages"}
 _SETS_UP |= {"data", "load", "setwd", "set.seed", "rm", "attach"}
 _SHOWS = {"summary", "print", "cat", "head", "str", "coef", "coefficients", "vcov", "parameterEstimates"}
+_ALTERS_READING = {"na.strings", "na", "nrows", "n_max", "colClasses", "col_types"}  # of read.csv and its like
 
 
 class Script:
@@ -85,6 +86,9 @@ class Script:
         around += words[end + 1 : end + 2]
         if other := next((token for token in around if token not in ("(", ")", ",", *_SHOWS)), None):
             raise SpecError(f"the fit must stand alone or be assigned, but here it meets {other.value}.", other.span)
+        for statement in self._statements[: place + 1]:
+            if any(tag in _ALTERS_READING and sign == "=" for tag, sign in pairwise(map(str, statement))):
+                self.notes.append(f"# Read the data in the same way: {_shown(statement)}")
         for after in self._statements[place + 1 :]:
             if after[0] not in _SHOWS:
                 self.notes.append(f"# Not translated: {_shown(after)}")
@@ -94,7 +98,8 @@ class Script:
         first = next((place for place, token in enumerate(words) if token in ("=", "(")), 0)
         arrow = first if words[first] == "=" else arrow
         target = next((a for a, b in pairwise(words[: arrow + 1]) if a.type == "NAME" and b.type != "OPEN"), None)
-        if target is None or words[0] in ("if", "for", "while"):
+        sets_options = ("options", "(") in pairwise(map(_unqualified, words))  # as in old <- options(contrasts = …)
+        if target is None or words[0] in ("if", "for", "while") or sets_options:
             if words[0] == "attach":
                 self.table(_expression(words[2:-1] or words))
             if _unqualified(words[0]) not in _SETS_UP | _SHOWS:

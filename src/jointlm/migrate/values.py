@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from jointlm.errors import SpecError
 from jointlm.language import Binary, Call, Expr, Name, Paren, String, Unary, bind, literal, text
@@ -80,8 +81,9 @@ def strings(expr: Expr, scope: Scope) -> list[str]:
 
 
 def numbers(expr: Expr, scope: Scope) -> list[float]:
+    """Those of a matrix go column by column, as in R."""
     value = evaluate(expr, scope)
-    values = [cell for row in value.rows for cell in row] if isinstance(value, Matrix) else items(value).values
+    values = [*chain(*zip(*value.rows, strict=True))] if isinstance(value, Matrix) else items(value).values
     found = [value for value in values if isinstance(value, float)]
     if not values or len(found) < len(values):
         raise wrong(expr, "a number, or numbers")
