@@ -15,7 +15,8 @@ from jointlm import JointlmError, translate
 from jointlm.language import format_text, parse, parse_expressions, problems, text
 
 FITS = json.loads((Path(__file__).parents[1] / "tests/fixtures/translate.json").read_text(encoding="utf-8"))["fits"]
-NAMES = ["y1", "y2", "x", "z", ".", "a.b", "`a b`", "`\\``", "größe", "TRUE", "NULL", "NA", "var", "splines::bs"]
+NAMES = ["y1", "y2", "x", "z", ".", "a.b", "`a b`", "`\\``", "größe", "TRUE", "NULL", "NA", "`NA`", "var"]
+NAMES += ["splines::bs"]
 ATOMS = [*NAMES, "0", "1", "2L", ".5", "1e-3", "1e300", "0xF", '"a"', "'#\\n'", '""', "*"]
 KEYS = ["x", "trt[T.b]", "`(0,1]`", "a:b", " `a` ", "poly(x, 2)[1]", "#", "a\nb"]
 CALLS = ["log", "I", "c", "cbind", "cov", "var", "same", "test", "by", "options", "subset", "instruments", "list"]

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import jointlm
 from jointlm.compiler.formula import Contrast, Variables, coding, expand, freeze
 from jointlm.data import Chunk, open_source, take
 from jointlm.errors import DataError, JointlmError, SpecError
@@ -135,6 +136,31 @@ def test_new_data_may_spell_levels_another_way_but_not_bring_new_ones():
             on(frozen(text), new)
 
 
+@pytest.mark.filterwarnings("ignore:.*numbers stored as text")
+@pytest.mark.parametrize("dtype", [int, "category", str])
+@pytest.mark.parametrize("big", ["100000", "'100000'", "'1e+05'"])
+def test_both_spellings_of_a_round_number_match(dtype, big):
+    data = pd.DataFrame({"v": pd.Series([7, 100_000]).astype(dtype)})
+    for text in ("v == {}", "factor(v) == {}", "v %in% c(3, {})", "factor(v, c(7, {}))", "ordered(v, c(7, 1e5)) >= {}"):
+        assert_array_equal(value(text.format(big), data), [0, 1], text)
+    assert_array_equal(value(f"C(v, contr.treatment(base = {big})) == 7", data), [1, 0])
+
+
+def test_numeric_levels_match_a_logical():
+    assert_array_equal(value("factor(p, 1:0, c('yes', 'no'))"), ~ROWS.p)
+
+
+def test_a_dotless_i_sorts_between_i_and_j():
+    assert frozen("g", {"g": ["j", "ıa", "iz"]}).kinds[expr("g")].levels == ("iz", "ıa", "j")
+
+
+def test_backticks_and_the_dot_reach_a_column_named_like_a_constant():
+    data = pd.DataFrame({"NA": ROWS.x, "Inf": ROWS.k})
+    spec = jointlm.parse("`NA` ~ . + pmin(`Inf`, 2, Inf)")
+    assert jointlm.parse(str(spec)) == spec
+    assert_array_equal(jointlm.compile(spec, data).X, np.column_stack([np.ones(N), ROWS.k, ROWS.k.clip(upper=2)]))
+
+
 def test_a_gap_in_the_unit_is_missing():
     data = {"x": [1.0, 2, 4, 8], "year": [1, 2, 4, 5]}
     assert_array_equal(value("diff(x)", data, unit="year"), [np.nan, 1, np.nan, 4])
@@ -163,6 +189,12 @@ def test_a_function_of_all_rows_gets_them_all_and_is_not_applied_to_new_ones():
     assert_array_equal(np.concatenate(parts), ROWS.x.cumsum())
     assert variables.select([call]).request.names == ("f(x)",)
     assert "f(x)" in json.dumps(variables.state())
+
+
+@pytest.mark.parametrize("f", [lambda t: t - t.min(), lambda t: np.unique(t, return_inverse=True)[1]])
+def test_a_function_of_all_rows_is_found_out_in_a_panel(f):
+    variables = frozen("f(t)", {"t": np.tile([1, 2, 3], 20)}, {"f": f})
+    assert variables.select([expr("f(t)")]).request.names == ("f(t)",)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +230,7 @@ def test_bad_variables_are_refused(text, message):
 @pytest.mark.parametrize(
     "right",
     [
-        *("1 / x", "x + 2", "x^0.5", "'x'", "x - offset(z)", "x:offset(z)", "x + y"),
+        *("1 / x", "x + 2", "x^0.5", "'x'", "x - offset(z)", "x:offset(z)", "x + y", "x + FALSE"),
         pytest.param("*".join(f"x{i}" for i in range(40)), id="crossed"),
         pytest.param("(.)^1000000000", id="power"),
     ],

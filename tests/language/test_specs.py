@@ -69,6 +69,7 @@ def test_layout_means_nothing(source):
         ("y ~ x + (1 | id)", "(1 | id)", "no random effects"),
         ("y ~ x + (1 || id)", "||", "no random effects"),
         ("y ~ x | a | b", "x | a", "one |"),
+        ("cbind(PA, NA) ~ x", "NA", "Quote a name"),
         ("~ x", "~ x", "no left side"),
         ("instruments(~ z)", "~ z", "no left side"),
         ("y1[x] >= 0", "y1[x] >= 0", "only equations are supported"),

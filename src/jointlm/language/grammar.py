@@ -8,6 +8,7 @@ from lark import Lark, Token, Transformer
 
 from jointlm.errors import Span, SpecError
 from jointlm.language.nodes import (
+    CONSTANTS,
     Argument,
     Binary,
     Call,
@@ -74,7 +75,9 @@ def is_quoted(characters: str) -> bool:
 
 
 def name(token: Word) -> Name:
-    return Name(unquote(token.value, token.span) if token[0] == "`" else token.value, span=token.span)
+    if token[0] == "`":
+        return Name(unquote(token.value, token.span), span=token.span)
+    return Name(token.value, constant=token.value in CONSTANTS, span=token.span)
 
 
 def _argument(expr: Expr) -> Argument:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from jointlm.errors import Span
 
+CONSTANTS = ("TRUE", "FALSE", "NA", "NaN", "Inf")
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -28,6 +30,7 @@ class Name(Node):
     """Any name, without its backticks: `age`, `.`, `TRUE`, `np.log`, `splines::bs`."""
 
     text: str
+    constant: bool = field(default=False, kw_only=True)  # one of CONSTANTS, bare; in backticks it is a column
 
 
 @dataclass(frozen=True, slots=True)

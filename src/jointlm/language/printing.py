@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from jointlm.language.grammar import is_quoted, is_token
 from jointlm.language.nodes import (
+    CONSTANTS,
     Argument,
     Binary,
     Call,
@@ -41,7 +42,8 @@ def _text(expr: Expr, least: int, after: int) -> str:
     """`expr` in a place that takes operators of rank `least` or above, and is followed by one of rank `after`."""
     match expr:
         case Name(name):
-            return name if is_token("NAME", name) and name[0] != "`" else quote(name, "`")
+            bare = expr.constant if name in CONSTANTS else is_token("NAME", name) and name[0] != "`"
+            return name if bare else quote(name, "`")
         case Number(value):
             return _number(value)
         case String(value):

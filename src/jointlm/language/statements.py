@@ -125,8 +125,9 @@ def _left_sides(left: Expr) -> tuple[Argument, ...]:
         raise SpecError("cbind() needs outcomes: cbind(y1, y2).", left.span)
     for column in columns:
         _check_of_data(column.value)
-        if isinstance(column.value, Number | String) or column.value == Name("."):
-            raise SpecError("an outcome is a column, or computed from some. Quote a name with `…`.", column.value.span)
+        match column.value:
+            case Number() | String() | Name(".") | Name(constant=True) as wrong:
+                raise SpecError("an outcome is a column, or computed from some. Quote a name with `…`.", wrong.span)
     return columns
 
 

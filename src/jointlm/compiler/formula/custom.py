@@ -50,6 +50,9 @@ class _Custom(Look):
             return [], True
         together = self(*columns)
         parts = [slice(*ends) for ends in pairwise(sorted({0, 1, size // 2, size}))]
+        # In a panel each half may hold every value, and the first row the least. So also try the extremes alone.
+        first = together.codes if isinstance(together, Coded) else np.nan_to_num(together.reshape(size, -1)[:, 0])
+        parts += [slice(row, row + 1) for row in (int(first.argmin()), int(first.argmax()))]
         try:
             return [_shape(together)], all(_alike(take(together, part), self._on(part, columns)) for part in parts)
         except JointlmError:

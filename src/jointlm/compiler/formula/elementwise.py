@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from jointlm.compiler.formula.calls import Site, flag, numeric, single, textual, whole, words, wrong
-from jointlm.compiler.formula.labels import collation_key
+from jointlm.compiler.formula.calls import Site, fixed, flag, numeric, single, textual, whole, words, wrong
+from jointlm.compiler.formula.labels import collation_key, in_full
 from jointlm.compiler.formula.steps import Step
 from jointlm.compiler.formula.values import (
     Floats,
@@ -15,6 +15,7 @@ from jointlm.compiler.formula.values import (
     length,
     missing,
     per_level,
+    relabelled,
     shared_codes,
     text_as_numbers,
 )
@@ -108,7 +109,7 @@ def _ranks(site: Site, left: Step, right: Step) -> list[Step]:
     if not factor.ordered:
         raise wrong(factor, "is a factor whose levels have no order. Use ==, %in% or ordered()")
     alike = other.ordered and other.levels == factor.levels
-    if not alike and (other.value is None or not set(words(other)) <= set(factor.levels)):
+    if not alike and (other.value is None or missing(Matcher(factor.levels)(fixed(textual(other)))).any()):
         raise wrong(other, f"is not among the levels {listing(map(repr, factor.levels))}")
     return [as_numeric(site, replace(textual(side), type="factor", levels=factor.levels)) for side in (left, right)]
 
@@ -119,8 +120,9 @@ def _compare(left: Floats, right: Floats, op: str) -> Floats:
 
 def _compare_text(left: Coded, right: Coded, op: str) -> Floats:
     codes, levels = shared_codes(left, right)
-    ranks = np.arange(len(levels))
-    if op not in ("==", "!="):
+    if op in ("==", "!="):
+        ranks = relabelled(np.arange(len(levels)), list(map(in_full, levels))).codes
+    else:
         ranks = np.argsort(sorted(range(len(levels)), key=lambda code: collation_key(levels[code])))
     table = np.append(ranks, np.nan)
     return _compare(table[codes[0]], table[codes[1]], op)
@@ -145,8 +147,8 @@ def member(site: Site, x: Step, table: Step) -> Step:
         wanted = table.value.ravel()
         state = tuple(wanted[~np.isnan(wanted)].tolist()), bool(np.isnan(wanted).any())
         return site.step("logical", _among_numbers, single(x), state=state)
-    labels = words(table)
-    return site.step("logical", _among_labels, textual(x), state=(frozenset(labels),))
+    labels = frozenset(label and in_full(label) for label in words(table))
+    return site.step("logical", _among_labels, textual(x), state=(labels,))
 
 
 def _among_numbers(x: Floats, wanted: tuple[float, ...], or_missing: bool) -> Floats:
@@ -154,7 +156,7 @@ def _among_numbers(x: Floats, wanted: tuple[float, ...], or_missing: bool) -> Fl
 
 
 def _among_labels(x: Coded, wanted: frozenset[str | None]) -> Floats:
-    spread: Floats = np.array([level in wanted for level in (*x.levels, None)], dtype=np.float64)[x.codes]
+    spread: Floats = np.array([level in wanted for level in (*map(in_full, x.levels), None)], np.float64)[x.codes]
     return spread
 
 

@@ -21,6 +21,7 @@ from jointlm.compiler.formula.calls import (
     words,
     wrong,
 )
+from jointlm.compiler.formula.elementwise import as_numeric
 from jointlm.compiler.formula.kinds import Contrast, ContrastKind
 from jointlm.compiler.formula.labels import collation_key, interval_labels, number_label
 from jointlm.compiler.formula.looks import Look
@@ -100,6 +101,8 @@ def factor(
     found = _occurring(site, x) if levels is None else tuple(level for level in words(levels) if level is not None)
     if levels is not None and len(set(found)) < len(found):
         raise wrong(levels, "names a level twice")
+    if x.type == "logical" and levels is not None and levels.type == "number":
+        x = as_numeric(site, x)
     result = _with_levels(site.expr, x, found, strict=levels is None, ordered=flag(ordered, x.ordered))
     if labels is None:
         return result
@@ -155,10 +158,10 @@ def relevel(site: Site, x: Step, ref: Step) -> Step:
 def _level(choice: Step, levels: tuple[str, ...], by_position: bool) -> str:
     if by_position:
         return levels[whole(choice, 1, 1, len(levels)) - 1]
-    if (label := word(choice)) not in levels:
+    if (position := Matcher(levels).find(label := word(choice))) is None:
         hint = nearest(label, levels[:1000], f"The levels are {listing(map(repr, levels))}.")
         raise SpecError(f"there is no level {label!r}. {hint}", choice.expr.span)
-    return label
+    return levels[position]
 
 
 def with_contrast(site: Site, x: Step, scheme: Scheme | None = None, base: Step | None = None) -> Step:

@@ -4,15 +4,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import pairwise
 
 _NUMBER = re.compile(r"\s*[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|infinity)\s*", re.IGNORECASE | re.ASCII)
+_SCIENTIFIC = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{2}")  # as number_label writes it
 
 # Signs and accents in the order of the Unicode collation algorithm, which R follows through ICU.
 _SIGNS = "\t\n\r _-–—,;:!¡?¿.·'‘’\"“”«»()[]{}§@*/\\&#%`´^°©®+±÷×<=>|~−≤≥¢$£¥€"
 _ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304\u0335"
 _LETTERS = {"ø": "o\u0338", "ł": "l\u0335", "đ": "d\u0335", "ð": "d\u036f", "æ": "a\u036fe", "œ": "o\u036fe"}
-_SPELLED = str.maketrans(_LETTERS)  # letters that Unicode does not decompose
+_SPELLED = str.maketrans(_LETTERS | {"ı": "i\uffff"})  # letters that Unicode does not decompose; ı follows all of i
 _SIGNS_FIRST = str.maketrans({sign: "\0" + chr(rank) for rank, sign in enumerate(_SIGNS)})
 
 
@@ -26,6 +28,11 @@ def number_label(value: float) -> str:
     mantissa = mantissa.rstrip("0")
     fixed = f"{value:.{max(0, len(mantissa.partition('.')[2]) - int(exponent))}f}"
     return min(fixed, f"{mantissa.rstrip('.')}e{exponent}", key=len)
+
+
+def in_full(label: str) -> str:
+    """`1e+05` as `100000`. R spells that number in both ways, by its type, so the two labels must match."""
+    return f"{Decimal(label):f}" if _SCIENTIFIC.fullmatch(label) else label
 
 
 def label_number(label: str) -> float:

@@ -22,7 +22,7 @@ _OPERATORS = {
     **{op: partial(elementwise.arithmetic, run) for op, run in elementwise.ARITHMETIC.items()},
     **{op: partial(elementwise.compare, op) for op in elementwise.COMPARISONS},
     **{op: partial(elementwise.connect, op) for op in "&|"},
-    ":": seq,
+    ":": partial(seq),
 }
 
 

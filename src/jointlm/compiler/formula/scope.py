@@ -49,7 +49,7 @@ def uses(
     expr: Expr, functions: Mapping[str, object], label: bool = False, lagged: bool = False, constant: bool = False
 ) -> Iterator[Use]:
     if isinstance(expr, Name):
-        if expr.text not in _RESERVED:
+        if not expr.constant:
             yield Use(expr, label, lagged, constant)
         return
     function = expr.function.text if isinstance(expr, Call) else ""
@@ -117,11 +117,11 @@ class Scope:
     def resolve(self, name: Name, constant: bool = False) -> Step:
         """Where only a `constant` can stand, a vector from `env` is one even if it is as long as the data."""
         key = name.text
-        if key in self.columns and key not in _RESERVED and not (constant and key in self.constants):
+        if key in self.columns and not name.constant and not (constant and key in self.constants):
             kind, levels = self.columns[key]
             type = type_of(kind)
             return Step(name, type, column=key, levels=levels if type == "factor" else (), ordered=kind == "ordered")
-        if key in self.constants:
+        if key in self.constants and not name.constant:
             value = self.constants[key]
             type = "number" if not isinstance(value, Coded) else "logical" if value.kind == "logical" else "text"
             return Step(name, type, conform(value, key, type))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jointlm.compiler.formula.labels import label_number, number_label
+from jointlm.compiler.formula.labels import in_full, label_number, number_label
 from jointlm.data import Coded, Column, Request, open_source
 from jointlm.data.columns import LOGICAL_LEVELS
 from jointlm.errors import DataError, listing
@@ -121,6 +121,9 @@ class Matcher:
         codes = self._of_labels(column) if isinstance(column, Coded) else self._of_numbers(column)
         return Coded(codes, self.levels, "category")
 
+    def find(self, label: str) -> int | None:
+        return self._positions.get(label if label in self._positions else in_full(label))
+
     def _of_labels(self, column: Coded) -> Codes:
         if column.levels == self.levels:
             return column.codes
@@ -146,13 +149,14 @@ class Matcher:
         return codes
 
     def _position(self, label: str) -> int:
-        if (position := self._positions.get(label)) is not None:
+        if (position := self.find(label)) is not None:
             return position
         return -1 if self.variable is None else self._by_number.get(label_number(label), -2)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {level: position for position, level in enumerate(self.levels)}
+        exact = {level: position for position, level in enumerate(self.levels)}
+        return {in_full(level): position for level, position in exact.items()} | exact
 
     @cached_property
     def _by_number(self) -> dict[float, int]:
