@@ -73,6 +73,11 @@ def test_any_text_stays_text_in_any_block(name, format):
     ]
 
 
+def test_markdown_makes_no_list_and_no_link_on_github():
+    document = Document("", (Paragraph("10. http://a.org or www.a.org"),))
+    assert document.to_markdown() == r"10\. http\://a.org or www\.a.org"
+
+
 def test_latex_escapes_what_tex_would_read(documents):
     latex = documents[0].to_latex()
     assert r"\ensuremath{<}b\ensuremath{>}\&\_\%\$\ensuremath{|}" in latex

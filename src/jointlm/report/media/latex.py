@@ -92,7 +92,7 @@ def _table(table: Table, sizes: list[int]) -> Iterator[str]:
         if wrapped[i]:
             ragged = r"\raggedright" if table.align[i] == "l" else r"\raggedleft"
             breakable = escape(text).replace(r"\_", r"\_\allowbreak{}")
-            return rf"\parbox[t]{{{sizes[i] * 0.52:.1f}em}}{{{ragged} {breakable}\strut}}"
+            return rf"\parbox[t]{{{sizes[i] * 0.47:.1f}em}}{{{ragged} {breakable}\strut}}"
         return escape(text)
 
     def line(row: Sequence[str]) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from jointlm.report.blocks import Block, Code, Facts, Heading, Paragraph, Table
 from jointlm.report.media.layout import printable, width
 
-_MARKUP = re.compile(r"[\\`*|&$~#^@]|<(?!\d|\s)|(?<![^\W_])_|_(?![^\W_])|^[-+>]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*|&$~#^@]|<(?!\d|\s)|(?<![^\W_])_|_(?![^\W_])|^[-+>]|:(?=//)|(?<=www)\.")
+_LISTED = re.compile(r"^(\d+)([.)] )")
 # R Markdown reads \[ and \( as mathematics, so the brackets that could make a link become entities instead.
 _LINK = re.compile(r"^\[|(?<=\])[({]")
 
@@ -16,7 +17,8 @@ def render(title: str, blocks: Sequence[Block]) -> str:
 
 
 def escape(text: str) -> str:
-    return _LINK.sub(lambda match: f"&#{ord(match[0])};", _MARKUP.sub(r"\\\g<0>", printable(text)))
+    text = _LISTED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text)))
+    return _LINK.sub(lambda match: f"&#{ord(match[0])};", text)
 
 
 def _block(block: Block) -> str:
