@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jointlm.compiler.encoding import Encoding
 from jointlm.compiler.formula import Variables
-from jointlm.core.linalg import Array, Mask
+from jointlm.core.linalg import Array, Index, Mask
 from jointlm.data import Chunk, Coded, Column, Request, Source, single_blas_thread
 from jointlm.errors import DataError, Span
 from jointlm.language import Expr, Name, text
@@ -182,6 +182,14 @@ def count_lost(encoding: Encoding, v: int, gap: Mask, chunk: Chunk) -> Counter[t
         lost[v, f"{name} missing"], gap = int(np.count_nonzero(absent)), gap & ~absent
     lost[v, f"{variable.name} undefined"] = int(np.count_nonzero(gap))
     return +lost
+
+
+def cluster_labels(cluster: Column, at: slice | Index) -> tuple[Index, NDArray[Any]]:
+    """The clusters of some rows, numbered as they first appear, with labels that mean the same in every chunk."""
+    if not isinstance(cluster, Coded):
+        return pd.factorize(cluster[at] + 0.0)  # -0.0 is 0.0
+    numbers, codes = pd.factorize(cluster.codes[at])
+    return numbers, np.array(cluster.levels, object)[codes]
 
 
 def is_missing(column: Column) -> Mask:

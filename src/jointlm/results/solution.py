@@ -9,7 +9,8 @@ from jointlm.compiler.endogeneity import Columns, find_endogeneity, own_columns
 from jointlm.compiler.options import Options
 from jointlm.compiler.problem import Problem
 from jointlm.compiler.restrictions import Restricted
-from jointlm.compiler.stacking import Stacked, stack
+from jointlm.compiler.stacked import Stacked
+from jointlm.compiler.stacking import stack
 from jointlm.core import existence
 from jointlm.core.estimate import Estimate
 from jointlm.core.instruments import FirstStage, first_stage

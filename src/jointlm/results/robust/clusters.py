@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from jointlm.compiler.observed import Rule
 from jointlm.compiler.raw import RawColumns
-from jointlm.compiler.rows import Rows, Table
-from jointlm.compiler.stacking import cluster_labels
+from jointlm.compiler.rows import Rows, Table, cluster_labels
 from jointlm.core.linalg import Index, Mask
 from jointlm.data.threads import fold, merge_in_tree
 from jointlm.errors import DataError, FitError
