@@ -93,12 +93,7 @@ def rule_for(encoding: Encoding, options: Options) -> Rule:
 
 def pose(study: Study, rule: Rule) -> Problem:
     """Read the rows, once."""
-    return from_tally(study, rule, study.table.reduce(Summariser(rule, study.raw), tally.merge))
-
-
-def from_tally(study: Study, rule: Rule, summary: Tally) -> Problem:
-    encoding = study.encoding
-    tally.check_patterns(len(summary.parts), len(encoding.responses))
+    encoding, summary = study.encoding, study.table.reduce(Summariser(rule, study.raw), tally.merge)
     _check(rule, summary)
 
     def designs(sides: Sequence[Side]) -> tuple[Design, ...]:

@@ -79,19 +79,23 @@ def _by_pattern(mask: Mask) -> Index:
     rows = np.flatnonzero(mask.any(axis=0))
     if np.count_nonzero(mask) == len(mask) * len(rows):
         return rows
-    return rows[np.lexsort(np.packbits(mask[:, rows], axis=0))]
+    keys = np.packbits(mask[:, rows], axis=0)
+    order = np.lexsort(keys)
+    _check_patterns(1 + np.count_nonzero(np.diff(keys[:, order]).any(axis=0)), len(mask))
+    return rows[order]
 
 
 def merge(earlier: Tally, later: Tally) -> Tally:
     parts = earlier.parts | later.parts
-    check_patterns(len(parts))
+    if parts:
+        _check_patterns(len(parts), outcomes=len(next(iter(parts))))
     for pattern in earlier.parts.keys() & later.parts.keys():
         parts[pattern] = summary.merge(earlier.parts[pattern], later.parts[pattern])
     used = {v: seen | later.used[v] for v, seen in earlier.used.items()}
     return Tally(parts, used, earlier.rows + later.rows, earlier.left_out + later.left_out, earlier.lost + later.lost)
 
 
-def check_patterns(count: int, outcomes: int = 1) -> None:
+def _check_patterns(count: int, outcomes: int) -> None:
     if count > (most := min(MOST_PATTERNS, 40_000_000 // outcomes**2)):
         raise DataError(
             f"the rows have more than {most:,} patterns of missing outcomes, which is the limit. "
