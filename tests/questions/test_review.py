@@ -86,6 +86,16 @@ def test_breusch_pagan_counts_the_rows_that_a_shared_factor_uses_up(levels, gaps
     assert_allclose(row.statistic, n * (a @ b) ** 2 / (a @ a) / (b @ b), rtol=1e-9)
 
 
+def test_breusch_pagan_with_a_factor_absorbed_from_one_outcome():
+    d = noise(120, "x a b").assign(g=[f"g{i // 2}" for i in range(120)])
+    A, B = (
+        np.eye(120) - X @ np.linalg.pinv(X) for X in (pd.get_dummies(d.g).to_numpy(float), np.c_[np.ones(120), d.x])
+    )
+    n, a, b = np.trace(A) * np.trace(B) / np.trace(A @ B), A @ d.a, B @ d.b
+    statistic = quiet_fit("a ~ g; b ~ x", d, method="ols").diagnostics().tests.statistic[0]
+    assert_allclose(statistic, n * (a @ b) ** 2 / (a @ a) / (b @ b), rtol=1e-9)
+
+
 @pytest.mark.parametrize("levels", [2, 15])
 def test_a_missing_level_does_not_leak_into_the_untrusted_figures(levels):
     d = noise(600, "a b u").assign(g=[f"g{i % levels:02}" for i in range(600)])

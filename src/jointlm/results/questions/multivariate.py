@@ -3,7 +3,7 @@
 import numpy as np
 
 from jointlm.core.linalg import Array, Mask, batches, inverse_root
-from jointlm.core.moments import SINGULAR
+from jointlm.core.moments import SINGULAR, divisors
 from jointlm.core.patterns import Patterns
 from jointlm.core.structural import drift
 from jointlm.core.system import System
@@ -42,15 +42,14 @@ def breusch_pagan(system: System, E: Array, cov: Array | None = None) -> tuple[f
     place where the outcomes share so many columns, such as a factor's, that the sum would be too large.
     Structural residuals also move with the shift, whose `cov` is then given; see core/structural.py.
     """
-    patterns, bases, varies = system.patterns, system.bases, ~system.exact
+    patterns, spans, varies = system.patterns, system.spans, ~system.exact
     seen = np.ones(E.shape) if patterns.balanced else patterns.seen
-    squares, own = (E**2).T @ seen, np.repeat(np.eye(len(varies)), bases.widths, axis=1)
+    squares, own = (E**2).T @ seen, np.repeat(np.eye(len(varies)), spans.widths, axis=1)
     n, levels = patterns.together, np.zeros(len(varies))
     if patterns.absorbed is not None:
         n, levels = np.full(n.shape, patterns.units[0]), patterns.absorbed.astype(float)
-    leverage = own @ (bases.X**2).T @ seen  # [j, k]: of outcome j, on the rows of outcome k
-    left = n - levels[:, None] - leverage
-    both = n - np.maximum.outer(levels, levels) - leverage - leverage.T + own @ bases.gram**2 @ own.T
+    left = n - levels[:, None] - own @ (spans.X**2).T @ seen  # [j, k]: tr M_j, on the rows of outcome k
+    both = divisors(system, "theil")
     pairs = np.triu((n > 2) & np.outer(varies, varies) & (squares * squares.T > 0), 1)
     n, df, size = n[pairs], int(pairs.sum()), np.sqrt((squares * squares.T)[pairs])
     effective = np.minimum(np.maximum((left * left.T)[pairs], 1) / np.maximum(both[pairs], 1), n)
