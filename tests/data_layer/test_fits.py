@@ -10,7 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import jointlm
-from jointlm.data import threads
+from jointlm.data import frames, threads
 
 SPEC = "y1 ~ poly(x, 2) + g + lag(z, 2); y2 ~ scale(z) + factor(site)"
 
@@ -80,3 +80,29 @@ def test_the_bits_do_not_depend_on_threads(rows, short_chunks, monkeypatch):
     expected = jointlm.fit(SPEC, rows)
     monkeypatch.setattr(threads, "thread_count", lambda: 4)
     assert_same_fit(jointlm.fit(SPEC, rows), expected)
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.put(5, 9),
+        lambda x: x.put(-1, np.nan),
+        lambda x: np.negative(x, x),
+        lambda x: x.put([0, 1], x[[1, 0]]),
+    ],
+)
+def test_writing_behind_pandas_back_never_changes_a_result(monkeypatch, large, change):
+    monkeypatch.setattr(frames, "COPIED_CELLS", 0 if large else frames.COPIED_CELLS)
+    array = np.random.default_rng(0).normal(size=(2500, 2))
+    data = pd.DataFrame(array, columns=["y", "x"], copy=False)
+    expected, model = jointlm.fit("y ~ x", data.copy(), vcov="cr1"), jointlm.compile("y ~ x", data)
+    fit = model.fit()
+    change(array[:, 1])
+    if large and pd.__version__ >= "3":
+        for later in (lambda: fit.resid, lambda: model.fit(vcov="cr1").bse):
+            with pytest.raises(jointlm.DataError, match="column 'x' has changed"):
+                later()
+    else:
+        assert_frame_equal(fit.resid, expected.resid)
+        assert_same_fit(model.fit(vcov="cr1"), expected)

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import pytest
 from reading import cells, column, rows_with_history, table, types
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from jointlm.data import Coded, Request, fingerprint, from_columns, open_source, single_blas_thread, threads
+from jointlm.data import Coded, Request, fingerprint, frames, from_columns, open_source, single_blas_thread, threads
 from jointlm.errors import DataError, JointlmError, ModelWarning
 from jointlm.extras import require
 
@@ -65,6 +66,7 @@ def test_polars_enum_sets_the_levels_and_its_categorical_does_not(convert):
         (np.array([1.5, 2], dtype=">f8"), [1.5, 2]),
         (np.array(["a", "b"]), ["a", "b"]),
         (np.array([b"a", b"b"]), ["a", "b"]),
+        (np.array(["a", "b"], getattr(np.dtypes, "StringDType", np.str_)), ["a", "b"]),
         (range(2), [0, 1]),
         ([None, None], [None, None]),
         (pd.arrays.SparseArray([0.0, 2.0], fill_value=0.0), [0, 2]),
@@ -120,6 +122,9 @@ def test_dates_serve_only_as_labels(values, labels):
 def test_labels():
     assert cells(column({"x": [10, 9]}, label=True)) == [10, 9]
     assert cells(column({"x": [1, "a", 2.5, None]}, label=True)) == ["1", "a", "2.5", None]
+    day, noon = dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 12)
+    assert cells(column(frame([day, noon, 5], object), label=True)) == ["2020-01-01", "2020-01-01 12:00:00", "5"]
+    assert cells(column({"x": [UUID(int=1)]}, label=True)) == [str(UUID(int=1))]
     for big in (2**53, 2**63 + 2, 10**30):
         assert cells(column({"x": [big, big + 1]}, label=True)) == [str(big), str(big + 1)]
 
@@ -182,9 +187,10 @@ def test_later_changes_do_not_reach_the_source():
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 does not copy on write")
-def test_floats_are_not_copied():
+def test_a_large_frame_is_not_copied(monkeypatch):
+    monkeypatch.setattr(frames, "COPIED_CELLS", 9)
     data = frame(np.arange(10.0))
-    assert np.shares_memory(column(data), data.x.to_numpy())
+    assert np.shares_memory(next(open_source(data).chunks(X)).columns["x"], data.x.to_numpy())
 
 
 @pytest.mark.parametrize("history", [0, 1, 70])

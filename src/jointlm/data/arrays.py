@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from jointlm.data.arrow import to_frame
-from jointlm.data.memory import InMemory, pandas_array
+from jointlm.data.columns import series_array
+from jointlm.data.memory import InMemory
 from jointlm.errors import DataError
 
 
@@ -41,7 +42,7 @@ class Arrays(InMemory):
 
 def _own_copy(values: Any, name: object) -> Any:
     if type(values) is np.ndarray and values.ndim == 1:
-        return values.astype(values.dtype.newbyteorder("="))
+        return values.astype(values.dtype if values.dtype.isnative else values.dtype.newbyteorder("="))
     if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__") or _depth(values) != 1:
         raise DataError(f"column {name!r} must be a list or an array of one dimension. Pass a constant through env.")
     if isinstance(values, np.ma.MaskedArray):
@@ -50,7 +51,7 @@ def _own_copy(values: Any, name: object) -> Any:
         values = to_frame(pa.table(values.to_frame())).iloc[:, 0]
     elif isinstance(values, pa.Array | pa.ChunkedArray):
         values = to_frame(pa.table({"": values})).iloc[:, 0]
-    return pandas_array(pd.Series(values, copy=True).to_frame(), 0)
+    return series_array(pd.Series(values, copy=True))
 
 
 def _depth(values: Any) -> int:

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from jointlm.data.columns import concatenate
-from jointlm.data.memory import cut, pandas_array
+from jointlm.data.columns import concatenate, series_array
+from jointlm.data.memory import cut
 from jointlm.data.pieces import ColumnType, InPieces, Plan, merge_types, types_in
 from jointlm.data.source import Chunk, Column, Request, S, take
 from jointlm.data.threads import merge_in_tree, single_blas_thread
@@ -30,7 +30,7 @@ class DaskFrame(InPieces):
 
     def _first_rows(self, names: list[str]) -> list[Any]:
         """No rows at all: the types that Dask declares."""
-        return _arrays(pd.DataFrame({i: pd.Series(dtype=dtype) for i, dtype in enumerate(self._select(names).dtypes)}))
+        return [series_array(pd.Series(dtype=dtype)) for dtype in self._select(names).dtypes]
 
     def _settles(self, plan: Plan, values: Any, column: Column) -> bool:
         if isinstance(values, pd.Categorical):
@@ -94,7 +94,7 @@ def _merge(merge: Callable[[S, S], S], earlier: S, later: S) -> S:
 
 
 def _arrays(partition: pd.DataFrame) -> list[Any]:
-    return [pandas_array(partition, position) for position in range(partition.shape[1])]
+    return [series_array(series) for _, series in partition.items()]
 
 
 def _types(plans: list[Plan], partition: pd.DataFrame) -> dict[str, ColumnType]:

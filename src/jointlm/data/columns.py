@@ -54,13 +54,15 @@ class Reader:
         return not (pa.types.is_null(kind) or pa.types.is_dictionary(kind) or (label and may_be_long))
 
 
+def series_array(series: "pd.Series[Any]") -> Any:
+    """As pandas holds it, without a copy."""
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
 def to_arrow(values: Any) -> Any:
     """One Arrow array. Cells of mixed types become text, unless all are numbers."""
     if not isinstance(values, pa.Array | pa.ChunkedArray):
-        try:
-            values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            values = _mixed(np.asarray(values, dtype=object))
+        values = _inferred(values)
     if values.type in (pa.string_view(), pa.binary(), pa.large_binary()):
         values = values.cast(pa.large_string())
     if isinstance(values, pa.ChunkedArray):
@@ -70,10 +72,24 @@ def to_arrow(values: Any) -> Any:
     return values
 
 
+def _inferred(values: Any) -> Any:
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return _mixed(np.asarray(values, dtype=object))
+    if values.dtype != object:
+        return array
+    # Arrow makes every cell like the first date: it drops later times of day, and takes a number for a date.
+    forced = pa.types.is_temporal(array.type) and len(_types(values)) > 1
+    return _mixed(values) if forced or isinstance(array.type, pa.BaseExtensionType) else array  # such as UUIDs
+
+
+def _types(cells: NDArray[np.object_]) -> set[type]:
+    return set(map(type, cells[~pd.isna(cells)]))
+
+
 def _mixed(cells: NDArray[np.object_]) -> Any:
-    missing = pd.isna(cells)
-    text = pa.array(np.frompyfunc(_label, 1, 1)(cells), pa.large_string(), mask=missing)
-    types = set(map(type, cells[~missing]))
+    text, types = pa.array(np.frompyfunc(_label, 1, 1)(cells), pa.large_string(), mask=pd.isna(cells)), _types(cells)
     if bool not in types and all(issubclass(kind, int | float | Decimal | np.integer | np.floating) for kind in types):
         numbers = text.cast(pa.float64())
         return text if is_long(to_numbers(numbers)) else numbers
@@ -156,8 +172,8 @@ def _categories(codes: Any, levels: Sequence[object], ordered: bool, name: str) 
     if len(set(labels)) < len(labels):
         twice = next(label for label in labels if labels.count(label) > 1)
         raise DataError(f"column {name!r} has two categories that are both written {twice!r}. Rename one.")
-    # pandas keeps codes as narrow as it can, where sums of them would overflow.
-    column = Coded(codes.astype(np.int32, copy=False), labels, "ordered" if ordered else "category")
+    # A copy: the owner may write to them, and pandas keeps them so narrow that sums would overflow.
+    column = Coded(codes.astype(np.int32), labels, "ordered" if ordered else "category")
     return _without(column, ["None"]) if None in levels else column
 
 

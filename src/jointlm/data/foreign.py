@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from jointlm.data.arrow import as_polars_means, to_frame
 from jointlm.data.cells import Cells, column_names, refuse_totals
-from jointlm.data.columns import iso, to_arrow
-from jointlm.data.memory import InMemory, PandasFrame, pandas_array
+from jointlm.data.columns import iso, series_array, to_arrow
+from jointlm.data.frames import PandasFrame
+from jointlm.data.memory import InMemory
 from jointlm.data.source import Column, Source
 from jointlm.data.streamed import Stamp
 from jointlm.errors import DataError, JointlmError, listing
@@ -130,7 +131,7 @@ class StataOrSas(InMemory):
                 f"only some values of column {name!r} have labels ({listing(used)}), and they may mean missing. "
                 "Read the file with na=[the labels that do], or if none does with na=['']."
             )
-        return super()._convert(pandas_array(values.to_frame(), 0), name, label)
+        return super()._convert(series_array(values), name, label)
 
     def _labels_in(self, values: "pd.Series[Any]", name: str) -> list[str]:
         labels = self._value_labels.get(name, {})

@@ -16,7 +16,6 @@ from jointlm.errors import DataError, nearest
 
 CHUNK_ROWS = 65_536
 _CHUNK_CELLS = 32 * 65_536
-_PANDAS_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 def chunk_rows(request: Request) -> int:
@@ -82,7 +81,7 @@ class InMemory(Source):
             Census.of(column, 0, self._reader.decimal).judge(name, self.where)
         return column
 
-    def gather(self, request: Request, purpose: str = "") -> Chunk:
+    def _whole(self, request: Request) -> Chunk:
         keys = [(name, request.role(name)) for name in request.names]
         if new := [key for key in keys if key not in self._columns]:
             arrays = self._arrays([self._header.position(name) for name, _ in new])
@@ -93,10 +92,13 @@ class InMemory(Source):
         return Chunk({key[0]: self._columns[key] for key in keys}, 0, self.size or 0)
 
     def schema(self, request: Request) -> Chunk:
-        return Chunk({name: take(column, slice(0)) for name, column in self.gather(request).columns.items()}, 0, 0)
+        return Chunk({name: take(column, slice(0)) for name, column in self._whole(request).columns.items()}, 0, 0)
+
+    def gather(self, request: Request, purpose: str) -> Chunk:
+        return self._whole(request)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        return cut(self.gather(request), request)
+        return cut(self._whole(request), request)
 
     def reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
         return fold(self.chunks(request), summarise, merge)
@@ -106,36 +108,6 @@ class InMemory(Source):
 
     def where(self, position: int) -> str:
         return f"row {position}" if self._file is None else place_in_file(position, self._file)
-
-
-class PandasFrame(InMemory):
-    def __init__(self, frame: pd.DataFrame, file: str | None = None) -> None:
-        super().__init__(frame.columns.tolist())
-        self._frame, self.size, self._file = _snapshot(frame), len(frame), file
-
-    def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
-        return [pandas_array(self._frame, position) for position in positions]
-
-    def index(self) -> "pd.Index[Any]":
-        return self._frame.index.copy()
-
-    def where(self, position: int) -> str:
-        if self._file is not None:
-            return super().where(position)
-        label = self._frame.index[position : position + 1].tolist()[0]
-        return f"row {label!r}" if self._frame.index.is_unique else f"row {label!r} (position {position})"
-
-    def frame(self) -> pd.DataFrame:
-        return _snapshot(self._frame)
-
-
-def _snapshot(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.copy(deep=not _PANDAS_COPIES_ON_WRITE)
-
-
-def pandas_array(frame: pd.DataFrame, position: int) -> Any:
-    # The public ways all build a Series, which for ten columns costs a tenth of a small fit.
-    return frame._get_column_array(position)  # type: ignore[operator]
 
 
 class Columns(InMemory):

@@ -12,7 +12,8 @@ from jointlm.data.arrow import ArrowTable
 from jointlm.data.cluster import DaskFrame
 from jointlm.data.files import open_file
 from jointlm.data.foreign import reading
-from jointlm.data.memory import Columns, PandasFrame
+from jointlm.data.frames import PandasFrame
+from jointlm.data.memory import Columns
 from jointlm.data.source import Column, Source
 from jointlm.errors import DataError
 

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jointlm.errors import DataError
+
 S = TypeVar("S")
 Role = Literal["value", "label", "text"]
 
@@ -56,6 +58,10 @@ class Chunk:
     start: int
     size: int
     history: int = 0
+
+
+def changed_error(what: str) -> DataError:
+    return DataError(f"{what} has changed since it was first read, and is needed again. Fit the model anew.")
 
 
 class Source(ABC):

@@ -13,7 +13,7 @@ import pyarrow as pa
 from jointlm.data.columns import concatenate
 from jointlm.data.memory import chunk_rows, place_in_file
 from jointlm.data.pieces import ColumnType, InPieces, Plan, merge_types, types_in
-from jointlm.data.source import Chunk, Request, S
+from jointlm.data.source import Chunk, Request, S, changed_error
 from jointlm.data.threads import fold
 from jointlm.errors import DataError
 from jointlm.progress import progress
@@ -46,7 +46,7 @@ class Stamp:
 
     def _check(self) -> None:
         if self._now() != self._then:
-            raise DataError(f"{self._file} has changed since it was opened, and is needed again. Fit the model anew.")
+            raise changed_error(self._file)
 
 
 class _Piece(NamedTuple):
