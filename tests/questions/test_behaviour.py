@@ -192,9 +192,24 @@ def test_a_test_does_not_depend_on_the_scale_of_an_equation(scale, trial):
 def test_a_joint_test_of_correlations_holds_its_level():
     def p(seed):
         data = dict(zip("abcde", np.random.default_rng(seed).normal(size=(5, 20)), strict=True))
-        return jointlm.fit("cbind(a, b, c, d, e) ~ 1", data, method="ols").test("atanh(cor(*)) = 0").pvalue
+        return jointlm.fit("cbind(a, b, c, d, e) ~ 1", data, method="ols").test("cor(*) = 0").pvalue
 
     assert 2 <= sum(p(seed) < 0.05 for seed in range(100)) <= 10  # W / m rejects about 30
+
+
+def test_a_correlation_is_tested_as_it_is_bounded(trial):
+    fit = jointlm.fit("y1 ~ age; y2 ~ age; r := cor(y1, y2)", trial[:20])
+    found = fit.estimate("r").iloc[0]
+    assert_allclose([fit.test(f"r = {x:.17f}").pvalue for x in (0, found.conf_low)], [found.p_value, 0.05])
+
+
+def test_a_matrix_with_labels_in_another_order_is_refused(trial):
+    fit = jointlm.fit("y1 ~ age; y2 ~ age", trial)
+    L = (fit.params * [0, 1, 0, 0]).to_frame().T
+    assert_allclose(fit.test(L).pvalue, fit.pvalues["y1", "age"])
+    for other in (L.iloc[:, ::-1], L.iloc[0, ::-1]):
+        with pytest.raises(jointlm.SpecError, match="order of params"):
+            fit.test(other)
 
 
 def test_adjustments_count_only_what_has_a_test():

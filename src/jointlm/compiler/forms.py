@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 CANCELLED = 1e-12  # what is left of a sum, as a share of its terms, when it is only rounding
-_HUGE = 1e60
+HUGE = 1e60  # degrees of freedom are made of fourth powers, which must stay finite and apart from 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +19,8 @@ class Form:
 
     @property
     def in_range(self) -> bool:
-        """Whether its numbers are finite, and stay so and apart from 0 in the fourth powers that df are made of."""
         steepest = sum(map(abs, self.slopes.values()))
-        return abs(self.value) < _HUGE and steepest < _HUGE and not 0 < steepest < 1 / _HUGE
+        return abs(self.value) < HUGE and steepest < HUGE and not 0 < steepest < 1 / HUGE
 
     def __mul__(self, other: "Form") -> "Form":
         linear = not (self.slopes and other.slopes)

@@ -39,6 +39,7 @@ _DEEPEST = 150  # brackets and `:=` names inside one another
 class Quantity:
     form: Form
     label: str
+    tested: Form | None = None  # of an equation: the same on a scale where its estimate is closer to normal
 
 
 @dataclass(frozen=True, slots=True)
@@ -286,7 +287,11 @@ def _sum(signs: tuple[str, ...], *terms: Quantity) -> Quantity:
 
 
 def _difference(left: Quantity, right: Quantity) -> Quantity:
-    return Quantity(combine([(1.0, left.form), (-1.0, right.form)]), f"{left.label} = {right.label}")
+    sides, tested = [(1.0, left.form), (-1.0, right.form)], None
+    correlations = [form.correlation for _, form in sides if form.slopes or not abs(form.value) < 1]
+    if correlations and all(correlations):
+        tested = combine((sign, forms.apply("atanh", form)) for sign, form in sides)
+    return Quantity(combine(sides), f"{left.label} = {right.label}", tested)
 
 
 def _total(name: str, terms: tuple[Quantity, ...]) -> Quantity:

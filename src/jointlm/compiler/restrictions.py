@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from jointlm.compiler.adding_up import adding_up
 from jointlm.compiler.affine import Equations
 from jointlm.compiler.encoding import Encoding
-from jointlm.compiler.forms import CANCELLED, Form
+from jointlm.compiler.forms import CANCELLED, HUGE, Form
 from jointlm.compiler.parameters import Parameters
 from jointlm.compiler.quantities import Evaluator
 from jointlm.core.linalg import Array
@@ -58,9 +59,9 @@ def restrict(evaluator: Evaluator, matrices: Matrices | None = None) -> Restrict
         if not form.linear:
             hint = " For no correlation, write cov(…) = 0." if "cor(" in label else ""
             raise SpecError(f"a restriction must be linear; this one can only be tested.{hint}", span)
-        if not form.in_range:
-            raise SpecError("this restriction holds a number that is not finite, or is beyond 1e±60.", span)
         entries = [number for number in form.slopes if number >= parameters.count]
+        if not form.in_range or (entries and any(0 < abs(x) < 1 / HUGE for x in (form.value, *form.slopes.values()))):
+            raise SpecError("this restriction holds a number that is not finite, or is beyond 1e±60.", span)
         if 0 < len(entries) < len(form.slopes):
             raise SpecError("a restriction can hold coefficients or entries of Σ, but not both.", span)
         named.update(entries)
@@ -84,6 +85,11 @@ def matrix_forms(parameters: Parameters, L: ArrayLike, c: ArrayLike) -> tuple[Ar
         raise SpecError("L must be a matrix of numbers, and c must have a number for each of its rows.") from None
     if matrix.ndim != 2 or matrix.shape[1] != parameters.count:
         raise SpecError(f"L has shape {matrix.shape}; it needs {parameters.count} columns, in the order of params.")
+    labels = L.axes[-1] if isinstance(L, pd.DataFrame | pd.Series) else None
+    if isinstance(labels, pd.MultiIndex):
+        outcomes = [parameters.encoding.names[j] for j in parameters.owner]
+        if list(labels) != list(zip(outcomes, parameters.columns, strict=True)):
+            raise SpecError("L is labelled, but not in the order of params. Reindex it like params.")
     if not (np.isfinite(matrix).all() and np.isfinite(right).all()):
         raise SpecError("L and c must be finite.")
     return matrix, right

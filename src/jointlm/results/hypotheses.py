@@ -79,7 +79,7 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
 
 def equations_test(inference: Inference, equations: Sequence[Quantity], alternative: str = "two-sided") -> Test:
     """The Wald test, or for one equation a one-sided one, whose right side is then the margin."""
-    linear = inference.of_forms([_unit(equation.form) for equation in equations])
+    linear = inference.of_forms([_unit(equation.tested or equation.form) for equation in equations])
     signs = directed(np.sign(linear.value), alternative)
     if alternative != "two-sided" and len(linear) != 1:
         raise SpecError(
