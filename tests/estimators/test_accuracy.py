@@ -114,3 +114,27 @@ def test_changing_the_frame_after_the_fit_changes_no_residual():
     fit = quiet_fit(changed.spec, changed.data)
     changed.data.loc[:, ["y0", "x0", "x1"]] = 0.0
     assert_array_equal(fit.resid, wanted)
+
+
+@pytest.mark.parametrize("column", ["y0", "x0"])
+def test_extreme_units_give_the_same_tests_or_an_error_that_names_the_column(column):
+    rows, spec = random_system(0).data, "y0 ~ x0; y1 ~ x1; y2 ~ x0 + x1; cov(y0, y2) = 0"
+    plain = quiet_fit(spec, rows)
+    for scale in (1e-50, 1e50):
+        fit = quiet_fit(spec, rows.assign(**{column: scale * rows[column]}))
+        assert_allclose([fit.tvalues, fit.df], [plain.tvalues, plain.df], rtol=1e-7)
+    for scale, size in ((1e-300, "small"), (1e-80, "small"), (1e80, "large"), (1e300, "large")):
+        with pytest.raises(jointlm.DataError, match=f"{column} is too {size}"):
+            quiet_fit(spec, rows.assign(**{column: scale * rows[column]}))
+
+
+def test_a_variance_too_small_to_compute_with_is_refused():
+    with pytest.raises(jointlm.SpecError, match="beyond 1e±60"):
+        quiet_fit("y0 ~ x0; y1 ~ x1; var(y0) = 1e-300", random_system(0).data)
+
+
+def test_a_column_that_is_aliased_only_within_the_tolerance_leaves_every_residual():
+    x, y = np.r_[np.arange(29.0), 1e6], np.random.default_rng(0).normal(size=30)
+    fit = quiet_fit("y ~ x + I(x^2) + I(x^3)", {"x": x, "y": y})
+    assert fit.params.isna().tolist() == [False, False, False, True]
+    assert_allclose(fit.resid, quiet_fit("y ~ x + I(x^2)", {"x": x, "y": y}).resid, atol=1e-8, equal_nan=False)

@@ -13,6 +13,7 @@ from jointlm.compiler.adding_up import check_columns
 from jointlm.compiler.averages import average
 from jointlm.compiler.designs import Design, build_design
 from jointlm.compiler.encoding import Encoding, Side
+from jointlm.compiler.forms import HUGE
 from jointlm.compiler.observed import Rule
 from jointlm.compiler.options import Options
 from jointlm.compiler.parameters import Parameters
@@ -94,7 +95,8 @@ def rule_for(encoding: Encoding, options: Options) -> Rule:
 def pose(study: Study, rule: Rule) -> Problem:
     """Read the rows, once."""
     encoding, summary = study.encoding, study.table.reduce(Summariser(rule, study.raw), tally.merge)
-    _check(rule, summary)
+    _check_rows(rule, summary)
+    _check_sizes(study, summary)
 
     def designs(sides: Sequence[Side]) -> tuple[Design, ...]:
         return tuple(build_design(encoding, study.raw, j, side, summary.used) for j, side in enumerate(sides))
@@ -126,7 +128,7 @@ def _row_counts(rule: Rule, summary: Tally) -> list[RowCount]:
     return found
 
 
-def _check(rule: Rule, summary: Tally) -> None:
+def _check_rows(rule: Rule, summary: Tally) -> None:
     names = rule.encoding.names
     if not (seen := _patterns(summary, len(names)).any(axis=0)).all():
         j = int(seen.argmin())
@@ -135,5 +137,15 @@ def _check(rule: Rule, summary: Tally) -> None:
         if rule.complete and len(names) > 1 and summary.rows:
             raise FitError(f'no row is complete: {why}. "reml", "ml" and "ols" can use incomplete rows.')
         raise FitError(f"no rows are left for {names[j]}: {why}.")
-    if not all(np.vdot(part.T, part.T) < 1e300 for part in summary.parts.values()):
-        raise DataError("the model's columns hold numbers too large to square (past 1e150). Rescale them.")
+
+
+def _check_sizes(study: Study, summary: Tally) -> None:
+    sizes = np.abs(np.concatenate([part.T for part in summary.parts.values()])).max(axis=0)
+    sizes[sizes == 0] = 1
+    if not sizes.max(initial=1) <= HUGE * sizes.min(initial=1):
+        column = int(np.abs(np.log(sizes)).argmax())
+        raise DataError(
+            f"{study.raw.label(study.encoding, column)} is too {'small' if sizes[column] < 1 else 'large'} to compute "
+            f"with: a model's columns, times the root of any weights, must be within a factor of {HUGE:g} of each "
+            "other and of 1. Rescale it."
+        )

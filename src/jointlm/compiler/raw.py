@@ -64,6 +64,13 @@ class RawColumns:
             terms[large,] = RawTerm((large,), (sizes[large],), outcomes.stop)
         return cls(terms, outcomes, large, 0 if large is None else sizes[large])
 
+    def label(self, encoding: Encoding, column: int) -> str:
+        """The outcome or term that a column belongs to."""
+        if column in self.outcomes:
+            return encoding.names[column - self.outcomes.start]
+        term = next((t for t in self.terms.values() if t.start <= column < t.start + prod(t.shape)), None)
+        return ":".join(map(encoding.label, term.variables)) if term else "the intercept"
+
     def builder(self, rows: Rows, Y: list[Array] | None = None) -> "Builder":
         """For a chunk's values. Without outcomes `Y`, their columns are zero."""
         values = list(rows.values)

@@ -81,7 +81,7 @@ def _by_pattern(mask: Mask) -> Index:
         return rows
     keys = np.packbits(mask[:, rows], axis=0)
     order = np.lexsort(keys)
-    _check_patterns(1 + np.count_nonzero(np.diff(keys[:, order]).any(axis=0)), len(mask))
+    _check_patterns(1 + int(np.diff(keys[:, order]).any(axis=0).sum()), len(mask))
     return rows[order]
 
 

@@ -1,6 +1,6 @@
 """Fitted values and residuals: a second pass over the rows, made when asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,12 @@ class Fitted:
 
     rule: Rule
     predictor: Predictor
+
+    @classmethod
+    def of(cls, result: Result) -> "Fitted":
+        """The fit determines the means of its own rows, even if a column is aliased only within the tolerance."""
+        predictor = Predictor.of(result)
+        return cls(result.with_rows("resid").problem.rule, replace(predictor, null=predictor.null[:, :0]))
 
     def outcomes(self, rows: Rows) -> Array:
         """With their offsets, and shares as they were made to add up."""
@@ -42,7 +48,7 @@ class Fitted:
 def fitted_values(result: Result, residuals: bool = False) -> pd.DataFrame:
     """A column for each outcome, on the data's own index."""
     problem = result.with_rows("resid" if residuals else "fittedvalues").problem
-    fitted, table = Fitted(problem.rule, Predictor.of(result)), problem.study.table
+    fitted, table = Fitted.of(result), problem.study.table
     with np.errstate(invalid="ignore"):
         values = np.concatenate(list(table.map(fitted.residuals if residuals else fitted.values)))
     return pd.DataFrame(values, table.index(), list(problem.encoding.names), copy=False)
@@ -54,7 +60,7 @@ def augmented(result: Result) -> pd.DataFrame:
     study, names = problem.study, [outcome.name for outcome in problem.encoding.spec.outcomes]
     data, added = study.source.frame(), dict[str, Array]()
     with np.errstate(invalid="ignore"):
-        parts = zip(*study.table.map(Fitted(problem.rule, Predictor.of(result)).both), strict=True)
+        parts = zip(*study.table.map(Fitted.of(result).both), strict=True)
     for kind, wide in zip((".fitted", ".resid"), map(np.concatenate, parts), strict=True):
         values = study.panel.long_rows(study.encoding, wide.T) if study.panel else wide.T
         added |= {kind if len(names) == 1 else f"{kind}_{name}": x for name, x in zip(names, values, strict=True)}

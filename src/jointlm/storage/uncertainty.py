@@ -165,4 +165,4 @@ def read_reference(stored: Field, coefficients: Coefficients) -> Reference:
     if kind == "cr2":
         return QuarticDf(coefficients, stored["moments"].array(*[coefficients.root.shape[1]] * 4))
     blank = CoefficientDf(coefficients, np.zeros(0))
-    return CoefficientDf(coefficients, stored["df"].numbers(len(blank._directions), finite=False))
+    return CoefficientDf(coefficients, stored["df"].numbers(len(blank.directions), finite=False))

@@ -10,7 +10,6 @@ from jointlm.compiler.rows import Rows
 from jointlm.core.linalg import Array, Index
 from jointlm.report.plots.canvas import BLUE, GREY, ORANGE, figure, first, label
 from jointlm.results.fitted import Fitted
-from jointlm.results.predictor import Predictor
 from jointlm.results.result import Result
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def residuals(result: Result, outcomes: Index) -> "Figure":
 def _points(result: Result, outcomes: Index) -> tuple[Array, Array]:
     """These outcomes' fitted values, and their residuals times the roots of the weights."""
     problem = result.with_rows("a plot of residuals").problem
-    fitted = Fitted(problem.rule, Predictor.of(result))
+    fitted = Fitted.of(result)
 
     def read(rows: Rows) -> tuple[Array, Array]:
         means, E = (part[:, outcomes] for part in fitted.both(rows))

@@ -13,7 +13,7 @@ from jointlm.core.linalg import Array, Index, lengths
 from jointlm.core.system import orthonormalise
 from jointlm.errors import DataError, listing
 from jointlm.results.fitted import Fitted
-from jointlm.results.predictor import Predictor, offsets
+from jointlm.results.predictor import offsets
 from jointlm.results.result import Result
 from jointlm.results.solution import Solution
 
@@ -34,7 +34,8 @@ class Sample:
     @classmethod
     def of(cls, name: str, result: Result) -> "Sample":
         problem = result.with_rows("compare").problem
-        fitted = Fitted(problem.rule, replace(Predictor.of(result), beta=_arbitrary_coefficients(result)))
+        fitted = Fitted.of(result)
+        fitted = replace(fitted, predictor=replace(fitted.predictor, beta=_arbitrary_coefficients(result)))
 
         def read(rows: Rows) -> tuple[Array, Array, Array]:
             weights = np.ones(rows.size) if rows.weights is None else rows.weights

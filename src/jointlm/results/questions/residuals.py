@@ -10,7 +10,6 @@ from scipy import special
 from jointlm.compiler.rows import Rows
 from jointlm.core.linalg import Array, invert_triangle, lengths, qr, triangle
 from jointlm.results.fitted import Fitted
-from jointlm.results.predictor import Predictor
 from jointlm.results.questions import multivariate
 from jointlm.results.result import Result
 
@@ -41,7 +40,7 @@ def _moments(fitted: Fitted, whitener: Array, skewness: bool, rows: Rows) -> Arr
 def normality(result: Result) -> Iterator[tuple[str, str, str, float, float, float]]:
     """Mardia's two tests on the complete rows, in two passes: name, remark, distribution, statistic, df and p."""
     problem, q = result.with_rows("Mardia's test").problem, len(result.encoding.kept)
-    fitted, table = Fitted(problem.rule, Predictor.of(result)), problem.study.table
+    fitted, table = Fitted.of(result), problem.study.table
     T = table.reduce(lambda rows: triangle(_complete(fitted, rows)), lambda a, b: triangle(np.concatenate([a, b])))
     T = qr(T)[1]  # a few rows are left as they are
     n = round(float(T[:, 0] @ T[:, 0]))
@@ -61,7 +60,7 @@ def outliers(result: Result, count: int) -> pd.DataFrame:
     """The units whose squared Mahalanobis `distance` is least likely, for the `df` outcomes that they observe."""
     solution = result.with_rows("the list of outliers")
     Sigma, table = solution.estimate.Sigma, solution.problem.study.table
-    fitted = Fitted(solution.problem.rule, Predictor.of(result))
+    fitted = Fitted.of(result)
 
     def farthest(rows: Rows) -> pd.DataFrame:
         E = _scaled(fitted, rows)

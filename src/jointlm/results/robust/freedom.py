@@ -68,7 +68,7 @@ class _Cr2:
         raise NotImplementedError
 
     @cached_property
-    def _directions(self) -> Array:
+    def directions(self) -> Array:
         """Those of the coefficients that have degrees of freedom."""
         each = self.coefficients.each
         z = self._seen(each)[~self.coefficients.hidden(each)]
@@ -90,7 +90,7 @@ class Satterthwaite(_Cr2):
         p = self.coefficients.root.shape[1]
         if 0 < p <= _MOST_QUARTIC and self.leverages.clusters.count * p**4 <= _QUARTIC_WORK:
             return QuarticDf(self.coefficients, self.leverages.total(Quartic.of).T)
-        return CoefficientDf(self.coefficients, self._single(self._directions) if p else np.zeros(0))
+        return CoefficientDf(self.coefficients, self._single(self.directions) if p else np.zeros(0))
 
 
 @dataclass(frozen=True)
@@ -106,12 +106,12 @@ class QuarticDf(_Cr2):
 
 @dataclass(frozen=True)
 class CoefficientDf(_Cr2):
-    values: Array  # for each of `_directions`
+    values: Array  # for each of `directions`
 
     def _single(self, directions: Array) -> Array:
-        cosines = directions @ self._directions.T
+        cosines = directions @ self.directions.T
         nearest = np.abs(cosines).argmax(axis=1)
-        apart = directions - np.sign(cosines[np.arange(len(nearest)), nearest, None]) * self._directions[nearest]
+        apart = directions - np.sign(cosines[np.arange(len(nearest)), nearest, None]) * self.directions[nearest]
         return self.values[nearest] if np.abs(apart).max() < 1e-8 else self._wishart(directions[:, None])
 
     def _wishart(self, C: Array) -> Array:
