@@ -2,9 +2,10 @@ import io
 from pathlib import Path
 
 import pandas as pd
+import polars as pl
 import pytest
 
-from jointlm.data import spreading
+from jointlm.data import parquet, spreading
 
 distributed = pytest.importorskip("distributed")
 SPEC = "log(bili) ~ trt + lag(age) + sex; log(chol) ~ trt + poly(age, 2)"
@@ -25,6 +26,17 @@ def test_a_cluster_gives_the_local_answer(command, address, monkeypatch, name):
     data.to_parquet(name) if name.endswith("parquet") else data.to_csv(name, sep=";")
     local, remote = (command("fit", SPEC, name, "-f", "csv", *more) for more in ([], ["--scheduler", address]))
     assert (remote.status, remote.err) == (0, local.err)
+    pd.testing.assert_frame_equal(*(pd.read_csv(io.StringIO(ran.out)) for ran in (local, remote)), rtol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["folder", "polars.parquet"])
+def test_a_cluster_types_parquet_as_one_machine_does(command, address, monkeypatch, name):
+    monkeypatch.setattr(parquet, "PART_ROWS", 100)
+    data = pd.read_csv("trial.csv").eval("year = 2020 + id % 3")
+    data.set_index("age").to_parquet("folder", partition_cols=["year"])
+    pl.from_pandas(data).cast({"sex": pl.Enum(["m", "f"])}).write_parquet("polars.parquet", row_group_size=50)
+    spec = "bili ~ year + age + sex + lag(bili0)"
+    local, remote = (command("fit", spec, name, "-f", "csv", *more) for more in ([], ["--scheduler", address]))
     pd.testing.assert_frame_equal(*(pd.read_csv(io.StringIO(ran.out)) for ran in (local, remote)), rtol=1e-7)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jointlm.data import delimited, memory, parquet
+from jointlm.data import delimited, memory, parquet, streamed
 
 
 @pytest.fixture
@@ -14,6 +14,7 @@ def streaming(monkeypatch, short_chunks):
     monkeypatch.setattr(delimited, "SMALL_BYTES", 0)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 512)
     monkeypatch.setattr(parquet, "SMALL_CELLS", -1)
+    monkeypatch.setattr(streamed, "KEPT_CELLS", -1)
 
 
 @pytest.fixture

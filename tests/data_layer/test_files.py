@@ -4,6 +4,7 @@ import io
 import lzma
 import sys
 import zipfile
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -55,10 +56,17 @@ def zipped(content):
         ("sep=;\r\n" + CLEAN.replace(",", ";"), {}),
         ('"y", "g", "x"\n"1.5", "a b", 1\n, "None", 2\n-3, "é", NA\n', {}),
         (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
-        ("Trial, 2020\n\n" + CLEAN, {"skip": 1}),
+        *((CLEAN.replace(",", sep).replace(".", ","), {}) for sep in ";\t"),
+        ("Trial,of,2020\n\n" + CLEAN, {"skip": 1}),
+        *(
+            (title + CLEAN.replace(",", sep), {})
+            for title in ("Trial\n", "Trial, 2020\n\n", "# From: x\n# To: y\n")
+            for sep in ",;"
+        ),
+        ("Trial,,\n,,\n" + CLEAN, {}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), {"encoding": "UTF-16"}),
-        (CLEAN.replace("NA", "-99"), {"na": ["-99"]}),
+        *((CLEAN.replace("NA", cell), {"na": ["-99"]}) for cell in ("-99", "-99.00")),
         (CLEAN.replace(",", ":"), {"sep": ":"}),
     ],
 )
@@ -93,9 +101,13 @@ def test_standard_input_can_be_read_twice(either_way, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace(",", ";").replace(".", ","), "line 2 .*'1,5'.*decimal=','"),
-        ("Trial results\n" + CLEAN, "title.*skip"),
-        ("Trial results,,\n" + CLEAN, "title.*skip"),
+        ("x;y\n1,234;1\n2;1\n", "line 2 .*'1,234'.*decimal=','"),
+        ("x;y\n1,5;2.5\n2;1\n", "line 2 .*'1,5'.*decimal=','"),
+        ("Sales\nfirm,2020,2021\na,1,2\n", "title.*skip"),
+        ("Sales,,\nfirm,2020,2021\na,1,2\n", "title.*skip"),
+        ("Title\n\nx,y\n1,2\n2,2\n.,3\n", "line 6 "),
+        ("Title\nx,y\n1,2\n2,2\n3\n", "line 5 .* header on line 2"),
+        ("d\n9 Jan 2020\n", "dates"),
         (CLEAN.encode("cp1252"), "encoding"),
         (CLEAN.encode("utf-16"), "encoding"),
         (CLEAN.encode("utf-16-le"), "encoding"),
@@ -122,6 +134,8 @@ def test_with_decimal_commas_a_point_is_a_stray(either_way, write):
 
 def test_a_header_alone_and_a_single_column(either_way, write):
     assert table(write("x,y")) == {"x": [], "y": []}
+    assert table(write(",x\nA,b\nB,c\n")) == {"x": ["b", "c"]}
+    assert table(write("x,y\n1," + "a" * 200_000))["x"] == [1]
     assert table(write("my x\n+1\n1e3\n")) == {"my x": [1, 1000]}
 
 
@@ -157,7 +171,7 @@ def test_floats_are_parsed_exactly(either_way, write):
         ({"sep": "ab"}, "one character"),
         ({"decimal": ";"}, "decimal must"),
         ({"skip": -1}, "skip must"),
-        ({"encoding": "klingon"}, "no encoding"),
+        ({"encoding": "klingon"}, "unknown encoding"),
         ({"sheet": 1}, "sheet cannot be set for text"),
     ],
 )
@@ -199,19 +213,19 @@ def test_rds_keeps_the_order_of_levels():
 
 def test_excel(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "d.xlsx"
-    for row in [["A title"], [], ["y", "g", "x"], ["1.5", "a b", 1], [], [None, "None", 2], [-3, "é", "NA"]]:
+    for row in [["A title"], [], ["y", "g", "x"], ["1,5", "a b", 1], [], [None, "None", 2], [-3, "é", "NA"]]:
         book.active.append([None, *row])
-    other = book.create_sheet("other")
-    for row in [["x", "flag", 2020], [0.1, True, pd.Timestamp("2020-01-31")], [2, False], ["12o"]]:
+    other, noon = book.create_sheet("other"), pd.Timestamp("2020-01-31 12:00")
+    for row in [["x", "flag", 2020], [0.1, True, pd.Timestamp("2020-01-31")], [2, False, noon], ["12o"]]:
         other.append(row)
     book.save(path)
-    assert table(open_file(path, skip=1)) == TABLE
+    assert table(open_file(path, skip=1)) == table(path) == TABLE
     assert table(open_file(path, sheet=2, na="12o"), ["2020"]) == {
         "x": [0.1, 2, None],
         "flag": ["TRUE", "FALSE", None],
-        "2020": ["2020-01-31", None, None],
+        "2020": ["2020-01-31", "2020-01-31 12:00:00", None],
     }
-    for options, message in [({}, "title"), ({"sheet": "other"}, "row 4 of sheet 'other'"), ({"sheet": 3}, "no sheet")]:
+    for options, message in [({"sheet": "other"}, "row 4 of sheet 'other'"), ({"sheet": 3}, "no sheet")]:
         with pytest.raises(DataError, match=message):
             table(open_file(path, **options))
 
@@ -229,6 +243,16 @@ def test_stata_labels_and_missing_values(tmp_path):
     assert found == {"arm": ["drug", "placebo", None], "age": [40, None, None], "y": [0.1, None, None]}
     assert column(path, "arm").levels == ("placebo", "drug")
     assert open_file(path).frame().arm.iloc[0] == "drug"
+
+
+@pytest.mark.skipif(not hasattr(pyreadstat, "write_sas7bdat"), reason="this pyreadstat cannot write the file")
+@pytest.mark.parametrize("compress", [False, True])
+def test_sas(tmp_path, compress):
+    data = pd.DataFrame(TABLE).assign(x=[1, 2, "A"], day=[date(2020, 1, 31), None, date(1959, 12, 31)])
+    pyreadstat.write_sas7bdat(
+        data, path := tmp_path / "d.sas7bdat", compress=compress, missing_user_values={"x": ["A"]}
+    )
+    assert table(path, ["day"]) == TABLE | {"day": ["2020-01-31", None, "1959-12-31"]}
 
 
 def test_a_file_read_column_by_column_must_not_change(tmp_path):

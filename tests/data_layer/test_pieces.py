@@ -12,7 +12,7 @@ import pytest
 from reading import cells, column, rows_with_history, table, types
 
 from jointlm.data import Request, delimited, fingerprint, open_source, streamed
-from jointlm.errors import DataError
+from jointlm.errors import DataError, ModelWarning
 
 N = 230
 LATE = pd.DataFrame(
@@ -63,6 +63,23 @@ def test_a_stray_at_either_end(store, values):
         rows_with_history(store(pd.DataFrame({"x": values})), Request(("x",)))
 
 
+@pytest.mark.parametrize("labels", [frozenset(), frozenset("x")])
+@pytest.mark.parametrize("late", ["Né", "né.", "ne\u0301", "ｎé"])
+def test_a_level_spelt_in_two_ways_is_a_warning(store, late, labels):
+    data = pd.DataFrame({"x": ["né"] * (N - 1) + [late]})
+    for source in (store(data), open_source(data)):
+        with pytest.warns(ModelWarning, match=f"'né' and '{late}'"):
+            rows_with_history(source, Request(("x",), labels))
+
+
+@pytest.mark.parametrize(
+    "dates", [["09.01.2020", "03.02.2020"], ["9 Jan 2020", "3 Feb 2020"], ["2020/9/1", "2020/10/1"]]
+)
+def test_dates_that_sort_out_of_time_are_a_warning(store, dates):
+    with pytest.warns(ModelWarning, match="sort as text"):
+        rows_with_history(store(pd.DataFrame({"x": dates * 60})), Request(("x",), frozenset("x")))
+
+
 def test_no_rows_or_no_columns(store):
     assert store(LATE[:0]).reduce(Request(("site",)), lambda chunk: chunk.size, operator.add) == 0
     assert store(LATE).reduce(Request(()), lambda chunk: chunk.size, operator.add) == N
@@ -99,6 +116,27 @@ def test_plain_columns_cost_one_pass(streaming, write, monkeypatch):
     source.schema(request := Request(("x", "g")))
     assert source.reduce(request, lambda chunk: chunk.size, operator.add) == source.size == 5000
     assert 5000 <= sum(read) < 5200
+
+
+def test_columns_of_text_files_are_kept_if_they_are_short(streaming, tmp_path, monkeypatch):
+    monkeypatch.setattr(streamed, "KEPT_CELLS", LATE.size)
+    LATE.to_csv(path := tmp_path / "d.csv", index=False)
+    request, source, memory = Request(tuple(LATE), LABELS, 2), open_source(path), open_source(LATE)
+    assert rows_with_history(source, request) == rows_with_history(memory, request)
+    path.unlink()
+    assert fingerprint(source, request) == fingerprint(memory, request)
+    with pytest.raises(DataError, match="has changed"):
+        column(source, "site")  # in another role, and one column too many
+
+
+def test_a_dask_frame_must_give_the_same_numbers_in_each_pass():
+    order, rng = dd.from_pandas(LATE[["site"]] / 7, 3), np.random.default_rng(0)
+    shuffled = open_source(order.map_partitions(lambda rows: rows.sample(frac=1)))
+    noisy = open_source(order.map_partitions(lambda rows: rows + rng.random()))
+    for source in (shuffled, shuffled, noisy):
+        assert source.reduce(Request(("site",)), lambda chunk: chunk.size, operator.add) == N
+    with pytest.raises(DataError, match="column 'site' has changed"):
+        noisy.reduce(Request(("site",)), lambda chunk: chunk.size, operator.add)
 
 
 def test_a_file_that_changes_is_an_error(streaming, write):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from jointlm.data.columns import Reader
 from jointlm.data.memory import InMemory
-from jointlm.data.source import Column
+from jointlm.data.source import Column, Role
 
 
 class ArrowTable(InMemory):
@@ -21,8 +21,8 @@ class ArrowTable(InMemory):
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         return list(as_polars_means(self._table.select(positions)).columns)
 
-    def _convert(self, values: Any, name: str, label: bool) -> Column:
-        column = super()._convert(values, name, label)
+    def _convert(self, values: Any, name: str, role: Role) -> Column:
+        column = super()._convert(values, name, role)
         # Arrow and Polars wrap NumPy arrays without a copy, and their owner may still write to those.
         return column.copy() if isinstance(column, np.ndarray) and self._file is None else column
 

@@ -1,7 +1,8 @@
 """Tables whose cells are all text, as in CSV: what a column's type is, and what a header looks like."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,17 @@ from numpy.typing import NDArray
 from jointlm.data.columns import LOGICAL_LEVELS, MISSING, Reader, dates_error, is_long, to_arrow, to_numbers, to_text
 from jointlm.data.memory import to_pandas
 from jointlm.data.source import Coded, Column
+from jointlm.data.strays import DATE
 from jointlm.errors import DataError, listing
 
 _LOGICAL = dict.fromkeys(["FALSE", "False", "false", "F"], 0) | dict.fromkeys(["TRUE", "True", "true", "T"], 1)
 _TOTAL = re.compile(r"\s*(grand )?totals?\W*", re.IGNORECASE)
 _SUMMARY = re.compile(rf"{_TOTAL.pattern}|\s*(sum|mean|average)\W*", re.IGNORECASE)  # elsewhere these are ratings
 _THOUSANDS = r"^\s*-?[1-9]\d{0,2}\.\d{3}\s*$"
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T]\d\d?:.*)?")
+_NUMERAL = re.compile(r"-?[\d.,]+")
+_FRACTION = re.compile(r"^ *[-+]?(?![1-9]\d{0,2}[.,]\d{3} *$)\d*([.,])\d+ *$", re.MULTILINE)  # not thousands
+
+TOP_ROWS = 100  # in which the header and the decimal mark are looked for
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,12 @@ class Cells(Reader):
         if numbers is not None:
             if self.doubts_points and not label:
                 _refuse_thousands(values, name)
-            return self.text(values, name) if label and is_long(numbers) else numbers
+            return self.text(values, name) if label and is_long(numbers) else self._without_codes(numbers)
         text = to_text(values)
         if all(level in _LOGICAL for level in text.levels):
             recode = np.array([*map(_LOGICAL.get, text.levels), -1], dtype=np.int32)
             return Coded(recode[text.codes], LOGICAL_LEVELS, "logical")
-        if not label and all(map(_DATE.fullmatch, text.levels)):
+        if not label and all(map(DATE.fullmatch, text.levels)):
             raise dates_error(name)
         return text
 
@@ -76,6 +81,13 @@ class Cells(Reader):
         values = pc.utf8_trim_whitespace(values)
         return pc.if_else(pc.is_in(values, pa.array(self.missing, values.type)), None, values)
 
+    def _without_codes(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        """If -99 means missing, so does -99.00."""
+        for cell in self.missing:
+            if cell not in MISSING and (code := self._numbers(pa.array([cell]))) is not None:
+                numbers = np.where(numbers == code, np.nan, numbers)
+        return numbers
+
     def _numbers(self, values: Any) -> NDArray[np.float64] | None:
         if self.decimal != ".":
             values = pc.replace_substring(pc.replace_substring(values, ".", "?"), self.decimal, ".")
@@ -95,20 +107,34 @@ def _refuse_thousands(values: Any, name: str) -> None:
         )
 
 
-def column_names(header: Sequence[str], file: str) -> list[str]:
-    """The first row that is not empty, unless it is plainly something else."""
-    names = [name.strip() for name in header]
-    given = [name for name in names if name]
-    if not given:
+def decimal_mark(cells: Iterable[str]) -> str:
+    """A comma, if some cell has one that cannot mark thousands and none has such a point."""
+    return "," if set(_FRACTION.findall("\n".join(cells))) == {","} else "."
+
+
+def find_header(top: Sequence[Sequence[str]], file: str) -> tuple[int, list[str]]:
+    """Which of the first rows that are not empty is the header, and its names."""
+    if not (rows := [[cell.strip() for cell in row] for row in top]):
         raise DataError(f"{file} is empty.")
+    names = rows[at := _title_rows(rows)]
+    given = [name for name in names if name]
     if len(given) == 1 and len(names) > 2:
         raise DataError(
             f"{file} begins with {given[0][:60]!r}, which looks like a title above the header. "
             "Give the number of lines before the header as skip."
         )
-    if all(re.fullmatch(r"-?[\d.,]+", name) for name in given) and not all(map(str.isdigit, given)):  # years pass
+    if all(map(_NUMERAL.fullmatch, given)) and not all(map(str.isdigit, given)):  # years pass
         raise DataError(f"{file} begins with {listing(given)}, which are numbers. It needs a header of column names.")
-    return names
+    return at, names
+
+
+def _title_rows(rows: list[list[str]]) -> int:
+    """Titles and notes do not span the table. They are passed over only if what follows them can be a header."""
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    filled = [sum(map(bool, row)) for row in rows]
+    at = next((at for at, row in enumerate(rows) if len(row) == width and 2 * filled[at] > max(filled)), 0)
+    over_row_names = not rows[0][0] and rows[0][-1]
+    return 0 if over_row_names or any(map(_NUMERAL.fullmatch, rows[at])) else at
 
 
 def refuse_totals(columns: Sequence[Any], file: str) -> None:

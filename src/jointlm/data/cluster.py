@@ -1,15 +1,17 @@
 """Dask frames. Partitions are summarised where they lie, and only summaries travel to the client."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jointlm.data.columns import concatenate, series_array
 from jointlm.data.memory import cut
-from jointlm.data.pieces import ColumnType, InPieces, Plan, merge_types, types_in
-from jointlm.data.source import Chunk, Column, Request, S, take
+from jointlm.data.pieces import ColumnType, InPieces, Plan, Totals, alongside, merge_types, types_in
+from jointlm.data.source import Chunk, Coded, Column, Request, S, changed_error, take
 from jointlm.data.threads import merge_in_tree, single_blas_thread
 from jointlm.errors import DataError
 from jointlm.extras import require
@@ -21,6 +23,7 @@ class DaskFrame(InPieces):
     def __init__(self, frame: Any) -> None:
         super().__init__(frame.columns)
         self._frame = frame.copy()  # assigning a column changes a Dask frame in place
+        self._magnitudes: dict[str, float] = {}
 
     def _select(self, names: Sequence[str]) -> Any:
         return self._frame[list(map(self._label, names))]
@@ -34,7 +37,7 @@ class DaskFrame(InPieces):
 
     def _settles(self, plan: Plan, values: Any, column: Column) -> bool:
         if isinstance(values, pd.Categorical):
-            return bool(self._frame[self._label(plan.name)].cat.known)
+            return len(values.categories) > 0 and bool(self._frame[self._label(plan.name)].cat.known)
         return super()._settles(plan, values, column)
 
     def _survey(self, plans: list[Plan]) -> Mapping[str, ColumnType]:
@@ -42,6 +45,15 @@ class DaskFrame(InPieces):
         return _merged(list(map(_task(_types, plans), partitions)), merge_types)
 
     def _reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
+        """Each pass computes the frame anew, from files that may have changed or by steps that may be random."""
+        summary: S
+        summary, magnitudes = self._compute(request, *alongside(summarise, merge, _magnitudes))
+        for name, now in magnitudes.items():
+            if not math.isclose(self._magnitudes.setdefault(name, now), now, rel_tol=1e-9):
+                raise changed_error(f"column {name!r}")
+        return summary
+
+    def _compute(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
         convert, work = _task(_convert, self.plans(request)), _task(_summarise, request, summarise, merge)
         last, join = _task(_last, request.history), _task(_join_ends, request.history)
         summaries, before = [], None
@@ -65,6 +77,12 @@ class DaskFrame(InPieces):
 
     def where(self, position: int) -> str:
         return _where(position)
+
+
+def _magnitudes(chunk: Chunk) -> Totals:
+    """Unlike a checksum, these allow for a join that gives its rows in another order each time."""
+    own = {name: x[chunk.history :] for name, x in chunk.columns.items() if not isinstance(x, Coded)}
+    return {name: np.abs(x).sum(where=np.isfinite(x)) for name, x in own.items()}
 
 
 def _where(position: int) -> str:

@@ -33,6 +33,8 @@ class Reader:
             return _categories(values.codes, values.categories.tolist(), bool(values.ordered), name)
         if isinstance(values, pd.arrays.PeriodArray):
             values = values.to_timestamp()
+        if isinstance(values, pd.arrays.ArrowExtensionArray):
+            values = pa.array(values)
         if isinstance(values, pa.ChunkedArray) and pa.types.is_dictionary(values.type):
             values = _with_one_dictionary(values, name)
         try:

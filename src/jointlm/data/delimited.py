@@ -8,9 +8,9 @@ import re
 import zipfile
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jointlm.data.cells import Cells, column_names, refuse_totals
+from jointlm.data.cells import TOP_ROWS, Cells, decimal_mark, find_header, refuse_totals
 from jointlm.data.memory import InMemory, place_in_file
 from jointlm.data.source import Source
 from jointlm.data.streamed import Stamp, Streamed
@@ -27,6 +27,7 @@ from jointlm.errors import DataError
 
 SMALL_BYTES = 16 << 20  # of text; a longer file is streamed
 BLOCK_CHARACTERS = 1 << 20  # parsed at a time
+_SEVERAL_CELLS = re.compile(r"[^\s;,|] *[\t;,|][\s;,|]*[^\s;,|]")
 _CELL_LINES = 10_000  # a quoted cell with more has lost its closing quote
 _COUNTED_ROWS = 1_000_000  # further down, finding a row's line would take longer than the fit
 
@@ -69,16 +70,13 @@ class TextFile:
         try:
             with self._open() as stream:
                 yield stream
-        except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile) as error:
-            if isinstance(error, UnicodeError):
-                raise self.encoding_error() from error
+        except UnicodeError as error:
+            raise DataError(
+                f"{self.name} is not text in the encoding {self.encoding}. Give its encoding: "
+                "Excel on Windows writes 'cp1252' for CSV, and 'utf-16' for Unicode text."
+            ) from error
+        except (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile) as error:
             raise DataError(f"cannot read {self.name}: {error}") from error
-
-    def encoding_error(self) -> DataError:
-        return DataError(
-            f"{self.name} is not text in the encoding {self.encoding}. Give its encoding: "
-            "Excel on Windows writes 'cp1252' for CSV, and 'utf-16' for Unicode text."
-        )
 
     @contextmanager
     def text(self, skip: int) -> Iterator[TextIO]:
@@ -99,11 +97,12 @@ class TextFile:
             except csv.Error as error:
                 raise DataError(f"a quote on line {line + 1:,} of {self.name} is not closed.") from error
 
-    def where(self, position: int) -> str:
-        if position < _COUNTED_ROWS:
-            for line, _ in islice(self.records(), position + 1, position + 2):
-                return f"line {line} of {self.name}"
-        return place_in_file(position, self.name)
+    def top(self) -> list[tuple[int, list[str]]]:
+        records = self.records()
+        top = list(islice(records, 1))
+        with suppress(DataError):  # `csv` has a limit on the length of a cell, which Arrow does not
+            top += islice(records, TOP_ROWS)
+        return top
 
 
 class Rows:
@@ -115,9 +114,19 @@ class Rows:
 
     def __init__(self, file: TextFile) -> None:
         self.file = file
-        self.header_line, header = next(file.records(), (0, []))
-        self.names = column_names(header, file.name)
+        top = file.top()
+        at, self.names = find_header([cells for _, cells in top], file.name)
+        self.header_line = top[at][0]
+        self.decimal = "." if file.sep == "," else decimal_mark(chain(*(cells for _, cells in top[at + 1 :])))
         self._keys = [str(position) for position in range(len(self.names))]
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        return islice(replace(self.file, skip=self.header_line).records(), _COUNTED_ROWS)
+
+    def where(self, position: int) -> str:
+        for line, _ in islice(self._records(), position, None) if position < _COUNTED_ROWS else ():
+            return f"line {line} of {self.file.name}"
+        return place_in_file(position, self.file.name)
 
     def tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
         wanted = [self._keys[position] for position in positions]
@@ -165,8 +174,7 @@ class Rows:
         return table
 
     def _ragged_error(self, row: Any) -> DataError:
-        records = islice(self.file.records(), _COUNTED_ROWS)
-        line = next((f"line {line}" for line, cells in records if len(cells) != len(self.names)), "a line")
+        line = next((f"line {line}" for line, cells in self._records() if len(cells) != len(self.names)), "a line")
         return DataError(
             f"{line} of {self.file.name} has {row.actual_columns} cells, but the header on line {self.header_line} "
             f"has {row.expected_columns}: {row.text[:60]!r}. "
@@ -218,13 +226,15 @@ class SmallText(InMemory):
         return [self._table[position] for position in positions]
 
     def where(self, position: int) -> str:
-        return self.rows.file.where(position)
+        return self.rows.where(position)
 
     def frame(self) -> pd.DataFrame:
         return self.cells.frame(self.rows.names, self._table.columns)
 
 
 class LargeText(Streamed):
+    _slow = True
+
     def __init__(self, rows: Rows, cells: Cells, stamp: Stamp) -> None:
         super().__init__(rows.names, rows.file.name, stamp)
         self.rows, self._reader, self.cells = rows, cells, cells
@@ -236,35 +246,38 @@ class LargeText(Streamed):
         return self.cells.frame(self.rows.names, table.columns)
 
     def where(self, position: int) -> str:
-        return self.rows.file.where(position)
+        return self.rows.where(position)
 
 
 def open_text(path: Path, name: str, dialect: Dialect) -> Source:
-    try:
-        encoding = codecs.lookup(dialect.encoding or "utf-8").name.removesuffix("-sig")
-        "".encode(encoding)  # some codecs are not for text
-    except LookupError:
-        raise DataError(f"there is no encoding {dialect.encoding!r}. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
-    file, stamp = TextFile(path, name, encoding, dialect.skip), Stamp([path], name)
+    file, stamp = (
+        TextFile(path, name, codecs.lookup(dialect.encoding or "utf-8").name, dialect.skip),
+        Stamp([path], name),
+    )
     with stamp.unchanged(), file.opened() as stream:
         head = stream.read(SMALL_BYTES + 1)
     large = len(head) > SMALL_BYTES
-    file = _with_separator(file if large else replace(file, content=head), dialect.sep)
-    cells = Cells(dialect.missing, dialect.decimal or ".", doubts_points=file.sep == ";" and not dialect.decimal)
-    return LargeText(Rows(file), cells, stamp) if large else SmallText(Rows(file), cells)
+    rows = Rows(_with_separator(file if large else replace(file, content=head), dialect.sep))
+    doubts_points = rows.file.sep == ";" and not dialect.decimal
+    cells = Cells(dialect.missing, dialect.decimal or rows.decimal, doubts_points)
+    return LargeText(rows, cells, stamp) if large else SmallText(rows, cells)
 
 
 def _with_separator(file: TextFile, sep: str | None) -> TextFile:
-    """Judge by the header alone: below it, decimal commas look like separators."""
+    """Judge by the header: below it, decimal commas look like separators. A comma in a title does not recur."""
     with file.text(file.skip) as lines:
-        header = next(filter(str.strip, lines), "")
-    if "\0" in header:
-        raise file.encoding_error()
-    if declared := re.fullmatch(r"sep=([\t;,|])\s*", header):  # a line for Excel
+        top = [line[:4096] for line in islice(filter(str.strip, lines), 20)] or [""]
+    if declared := re.fullmatch(r"sep=([\t;,|])\s*", top[0]):  # a line for Excel
         return replace(file, sep=sep or declared[1], skip=file.skip + 1)
+    found = map(_separator, filter(_SEVERAL_CELLS.search, top))
+    recurring = (mark for mark in found if 2 * sum(mark in line for line in top) >= len(top))
+    return replace(file, sep=sep or next(recurring, None) or _separator(top[0]))
+
+
+def _separator(line: str) -> str:
     sniffer = csv.Sniffer()
     sniffer.preferred = ["\t", ";", ",", "|"]
     try:
-        return replace(file, sep=sep or sniffer.sniff(header[:4096], "\t;,|").delimiter)
+        return sniffer.sniff(line, "\t;,|").delimiter
     except csv.Error:  # a single column
-        return file
+        return ","

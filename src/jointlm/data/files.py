@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
 
-from jointlm.data.cells import Cells
 from jointlm.data.columns import MISSING
 from jointlm.data.delimited import Dialect, open_text
 from jointlm.data.foreign import Feather, Sheet, StataOrSas, open_rds, reading
@@ -27,7 +26,7 @@ _FORMATS = {
 }
 _OPTIONS = {
     "text": {"sep", "decimal", "encoding", "skip", "na"},
-    "Excel": {"sheet", "skip", "na"},
+    "Excel": {"sheet", "decimal", "skip", "na"},
     "Stata": {"encoding", "na"},
     "SAS": {"encoding"},
     "RDS": {"encoding"},
@@ -52,7 +51,7 @@ def open_file(
     for Stata, the value labels that do.
     """
     name = os.fspath(path)
-    kind = "text" if name == "-" else _format(name)
+    kind = format_of(name)
     given = {"sep": sep, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet, "na": na}
     if idle := [key for key, value in given.items() if value is not None and key not in _OPTIONS.get(kind, ())]:
         raise DataError(f"{listing(idle)} cannot be set for {kind} files such as {name}.")
@@ -67,13 +66,15 @@ def open_file(
         if kind == "text":
             return (open_text if path.is_file() else _from_pipe)(path, name, dialect)
         if kind == "Excel":
-            return Sheet(path, name, Cells(missing), sheet, dialect.skip)
+            return Sheet(path, name, sheet, dialect)
         if kind in ("Stata", "SAS"):
             return StataOrSas(path, name, encoding, None if na is None else missing)
         return _typed(kind, path, name, encoding)
 
 
-def _format(name: str) -> str:
+def format_of(name: str) -> str:
+    if name == "-":
+        return "text"
     if re.match(r"\w\w+://", name):
         raise DataError(f"jointlm reads only local files. Download {name} first, or pass it as a frame.")
     path = Path(os.path.expanduser(name))

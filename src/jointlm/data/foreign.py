@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jointlm.data.arrow import as_polars_means, to_frame
-from jointlm.data.cells import Cells, column_names, refuse_totals
+from jointlm.data.cells import TOP_ROWS, Cells, decimal_mark, find_header, refuse_totals
 from jointlm.data.columns import iso, series_array, to_arrow
+from jointlm.data.delimited import Dialect
 from jointlm.data.frames import PandasFrame
 from jointlm.data.memory import InMemory
-from jointlm.data.source import Column, Source
+from jointlm.data.source import Column, Role, Source
 from jointlm.data.streamed import Stamp
 from jointlm.errors import DataError, JointlmError, listing
 from jointlm.extras import require
@@ -58,23 +60,28 @@ class Feather(InMemory):
 class Sheet(InMemory):
     """A spreadsheet's cells are typed one by one, and often wrongly, so they are read as those of a CSV file are."""
 
-    def __init__(self, path: Path, file: str, cells: Cells, sheet: str | int | None, skip: int) -> None:
+    def __init__(self, path: Path, file: str, sheet: str | int | None, dialect: Dialect) -> None:
         with require("python_calamine", "excel").CalamineWorkbook.from_path(path) as book:
             name = _sheet_name(book.sheet_names, sheet, file)
             contents = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
         grid = np.array(contents, dtype=object, ndmin=2)
         filled = grid != ""
-        rows = skip + np.flatnonzero(filled[skip:].any(axis=1))
+        rows = dialect.skip + np.flatnonzero(filled[dialect.skip :].any(axis=1))
         grid[~filled] = None
         grid = grid[rows][:, filled[rows].any(axis=0)]
-        self._names = column_names(_as_text(grid[0]).fill_null("").to_pylist() if len(grid) else [], file)
+        at, self._names = find_header([_as_text(row).fill_null("").to_pylist() for row in grid[:TOP_ROWS]], file)
         super().__init__(self._names)
-        self._grid, self._rows, self._file = grid[1:], rows[1:] + 1, f"sheet {name!r} of {file}"
-        self._reader, self._cells, self.size = cells, cells, len(self._grid)
+        self._grid, self._rows, self._file = grid[at + 1 :], rows[at + 1 :] + 1, f"sheet {name!r} of {file}"
+        self._reader = self._cells = Cells(dialect.missing)
+        self._decimal = dialect.decimal or decimal_mark(c for c in self._grid[:TOP_ROWS].flat if isinstance(c, str))
+        self.size = len(self._grid)
         refuse_totals([_as_text(column) for column in self._grid[-_LAST_ROWS:].T], self._file)
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
-        return [_as_text(self._grid[:, position]) for position in positions]
+        columns = [_as_text(self._grid[:, position]) for position in positions]
+        if self._decimal == ".":
+            return columns
+        return [pc.replace_substring_regex(cells, r"^(\s*[-+]?\d*),(\d+\s*)$", r"\1.\2") for cells in columns]
 
     def where(self, position: int) -> str:
         return f"row {self._rows[position]} of {self._file}"
@@ -123,15 +130,15 @@ class StataOrSas(InMemory):
         frame = self._read(usecols=[self.names[position] for position in positions])[0]
         return [frame[self.names[position]] for position in positions]
 
-    def _convert(self, values: Any, name: str, label: bool) -> Column:
+    def _convert(self, values: Any, name: str, role: Role) -> Column:
         values = self._with_labels(values, name)
-        used = [] if label or values.dtype == "category" else self._labels_in(values, name)
+        used = [] if role != "value" or values.dtype == "category" else self._labels_in(values, name)
         if used and self._missing is None:
             raise DataError(
                 f"only some values of column {name!r} have labels ({listing(used)}), and they may mean missing. "
                 "Read the file with na=[the labels that do], or if none does with na=['']."
             )
-        return super()._convert(series_array(values), name, label)
+        return super()._convert(series_array(values), name, role)
 
     def _labels_in(self, values: "pd.Series[Any]", name: str) -> list[str]:
         labels = self._value_labels.get(name, {})

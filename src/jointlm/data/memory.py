@@ -75,10 +75,12 @@ class InMemory(Source):
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         """The arrays of these columns, as their library holds them."""
 
-    def _convert(self, values: Any, name: str, label: bool) -> Column:
-        column = self._reader.column(values, name, label)
-        if not label and isinstance(column, Coded) and column.kind == "text":
-            Census.of(column, 0, self._reader.decimal).judge(name, self.where)
+    def _convert(self, values: Any, name: str, role: Role) -> Column:
+        if role == "text" and self._reader.guesses:
+            return self._reader.text(values, name)
+        column = self._reader.column(values, name, role != "value")
+        if role != "text" and isinstance(column, Coded) and column.kind == "text":
+            Census.of(column, 0, self._reader.decimal, role == "label").judge(name, self.where)
         return column
 
     def _whole(self, request: Request) -> Chunk:
@@ -86,9 +88,7 @@ class InMemory(Source):
         if new := [key for key in keys if key not in self._columns]:
             arrays = self._arrays([self._header.position(name) for name, _ in new])
             for (name, role), values in zip(new, arrays, strict=True):
-                spelt = role == "text" and self._reader.guesses
-                column = self._reader.text(values, name) if spelt else self._convert(values, name, role != "value")
-                self._columns[name, role] = column
+                self._columns[name, role] = self._convert(values, name, role)
         return Chunk({key[0]: self._columns[key] for key in keys}, 0, self.size or 0)
 
     def schema(self, request: Request) -> Chunk:
@@ -127,7 +127,7 @@ class Columns(InMemory):
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
         return [self._values[position] for position in positions]
 
-    def _convert(self, values: Column, name: str, label: bool) -> Column:
+    def _convert(self, values: Column, name: str, role: Role) -> Column:
         return values
 
     def index(self) -> "pd.Index[Any]":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from jointlm.data.streamed import Stamp, Streamed
 from jointlm.errors import DataError
 
 SMALL_CELLS = 2_000_000  # a larger table is streamed
+PART_ROWS = 2_000_000
 _BATCH_CELLS = 1 << 18
 
 
@@ -36,36 +38,48 @@ class _LostCategories(Reader):
         return column
 
 
-class Parquet(Streamed):
-    """Reads file by file, since a dataset's own scanner reads whole row groups ahead, however large they are."""
+@dataclass(frozen=True)
+class Part:
+    """Row groups of one file. A dataset's own scanner would read whole groups ahead, however large they are."""
 
-    def __init__(self, path: Path, name: str) -> None:
-        dataset = ds.dataset(path, format="parquet", partitioning="hive")
-        parts = sorted(dataset.get_fragments(), key=lambda part: _natural(part.path))
-        if not parts:
-            raise DataError(f"{name} is a folder without Parquet files.")
-        self._keys = {part.path: ds.get_partition_keys(part.partition_expression) for part in parts}
-        stamp = Stamp(map(Path, self._keys), name)
-        schemas = [dataset.schema, *(part.physical_schema for part in parts)]
-        self._schema = pa.unify_schemas(schemas, promote_options="permissive")
-        super().__init__(self._schema.names, name, stamp)
-        self._reader = _LostCategories(dataset.schema)
-        self.size = sum(part.metadata.num_rows for part in parts)
+    path: str
+    keys: dict[str, Any]  # from the names of its folders
+    schema: Any  # of all the files
+    groups: range
 
-    def _tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
-        schema = pa.schema([self._schema.field(position) for position in positions])
+    def tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
+        schema = pa.schema([self.schema.field(position) for position in positions])
         rows = max(1024, _BATCH_CELLS // max(4, len(schema)))
         try:
-            if not self.size:
-                yield as_polars_means(schema.empty_table())
-            for path, keys in self._keys.items():
-                with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
-                    stored = [name for name in schema.names if name in file.schema_arrow.names]
-                    for batch in file.iter_batches(rows, columns=stored, use_threads=False):
-                        columns = [_column(batch, field, keys) for field in schema]
-                        yield as_polars_means(pa.Table.from_arrays(columns, schema=schema))
+            with pq.ParquetFile(self.path, pre_buffer=False, buffer_size=1 << 16) as file:
+                if not any(file.metadata.row_group(group).num_rows for group in self.groups):
+                    yield as_polars_means(schema.empty_table())
+                    return
+                stored = [name for name in schema.names if name in file.schema_arrow.names]
+                for batch in file.iter_batches(rows, self.groups, stored, use_threads=False):
+                    columns = [_column(batch, field, self.keys) for field in schema]
+                    yield as_polars_means(pa.Table.from_arrays(columns, schema=schema))
         except (OSError, pa.ArrowException) as error:
-            raise DataError(f"cannot read {self._file}: {error}") from error
+            raise DataError(f"cannot read {self.path}: {error}") from error
+
+
+class Parquet(Streamed):
+    def __init__(self, path: Path, name: str) -> None:
+        dataset = ds.dataset(path, format="parquet", partitioning="hive")
+        files = sorted(dataset.get_fragments(), key=lambda file: _natural(file.path))
+        if not files:
+            raise DataError(f"{name} is a folder without Parquet files.")
+        stamp = Stamp((Path(file.path) for file in files), name)
+        schemas = [dataset.schema, *(file.physical_schema for file in files)]
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        super().__init__(schema.names, name, stamp)
+        self._reader = self.reader = _LostCategories(dataset.schema)
+        self.parts = [part for file in files for part in _parts(file, schema)]
+        self.size = sum(file.metadata.num_rows for file in files)
+
+    def _tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
+        for part in self.parts:
+            yield from part.tables(positions)
 
     def _frame(self, table: Any) -> pd.DataFrame:
         return to_frame(table)
@@ -74,6 +88,12 @@ class Parquet(Streamed):
         if (self.size or 0) * self._header.width > SMALL_CELLS:
             return self
         return ArrowTable(pa.concat_tables(self._read(range(self._header.width))), self._file, self._reader)
+
+
+def _parts(file: Any, schema: Any) -> list[Part]:
+    keys, groups = ds.get_partition_keys(file.partition_expression), range(file.metadata.num_row_groups)
+    step = max(1, len(groups) * PART_ROWS // max(1, file.metadata.num_rows))
+    return [Part(file.path, keys, schema, groups[start : start + step]) for start in groups[::step] or [0]]
 
 
 def _column(batch: Any, field: Any, keys: dict[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from jointlm.data.strays import Census, stray_error
 from jointlm.errors import DataError
 
 Where = Callable[[int], str]
+Totals = dict[str, Any]  # by column; those of two stretches of rows add up
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,7 @@ class InPieces(Source):
         self._header = Header(names)
         self.names = self._header.names
         self._plans: dict[tuple[str, Role], Plan] = {}
-        self._judged: set[str] = set()
+        self._judged: set[Plan] = set()
 
     @abstractmethod
     def _first_rows(self, names: list[str]) -> list[Any]:
@@ -135,48 +136,45 @@ class InPieces(Source):
         return Chunk({plan.name: plan.type.missing(0) for plan in self.plans(request)}, 0, 0)
 
     def reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
-        count = partial(_count, self._unjudged(request), self._reader.decimal)
+        plans = self._unjudged(request)
         summary: S
-        summary, censuses = self._reduce(request, partial(_both, summarise, count), partial(_merge_both, merge))
-        self._judge(censuses)
+        summary, censuses = self._reduce(request, *alongside(summarise, merge, partial(_count, plans)))
+        self._judge(plans, censuses)
         return summary
 
-    def _unjudged(self, request: Request) -> list[str]:
-        """Whether text is really numbers shows only in a whole column, so its first pass takes a census on the way."""
-        text = [plan.name for plan in self.plans(request) if plan.type.kind == "text" and not plan.label]
-        return [name for name in text if name not in self._judged]
+    def _unjudged(self, request: Request) -> list[Plan]:
+        """What is amiss in text shows only in a whole column, so its first pass takes a census on the way."""
+        text = (plan for plan in self.plans(request) if plan.type.kind == "text")
+        return [plan for plan in text if plan not in self._judged and plan.name not in request.texts]
 
-    def _judge(self, censuses: Mapping[str, Census]) -> None:
-        for name, census in censuses.items():
-            census.judge(name, self.where)
-            self._judged.add(name)
+    def _judge(self, plans: list[Plan], censuses: Mapping[str, Census]) -> None:
+        for plan in plans:
+            censuses[plan.name].judge(plan.name, self.where)
+            self._judged.add(plan)
 
     def _judging(self, request: Request, chunks: Iterable[Chunk]) -> Iterable[Chunk]:
-        names = self._unjudged(request)
-        censuses = dict.fromkeys(names, Census())
+        plans = self._unjudged(request)
+        censuses = {plan.name: Census() for plan in plans}
         for chunk in chunks:
-            censuses = _add(censuses, _count(names, self._reader.decimal, chunk))
+            censuses = _add(censuses, _count(plans, chunk))
             yield chunk
-        self._judge(censuses)
+        self._judge(plans, censuses)
 
 
-Censuses = dict[str, Census]
-
-
-def _count(names: list[str], decimal: str, chunk: Chunk) -> Censuses:
-    first = chunk.start - chunk.history
+def _count(plans: list[Plan], chunk: Chunk) -> Totals:
     return {
-        name: Census.of(column, first, decimal) for name in names if isinstance(column := chunk.columns[name], Coded)
+        plan.name: Census.of(column, chunk.start - chunk.history, plan.reader.decimal, plan.label)
+        for plan in plans
+        if isinstance(column := chunk.columns[plan.name], Coded)
     }
 
 
-def _add(earlier: Censuses, later: Censuses) -> Censuses:
-    return {name: census + later[name] for name, census in earlier.items()}
+def alongside(
+    summarise: Callable[[Chunk], S], merge: Callable[[S, S], S], count: Callable[[Chunk], Totals]
+) -> tuple[Callable[[Chunk], tuple[S, Totals]], Callable[..., tuple[S, Totals]]]:
+    """The steps of a pass that also adds up a `count` of each chunk."""
+    return lambda chunk: (summarise(chunk), count(chunk)), lambda a, b: (merge(a[0], b[0]), _add(a[1], b[1]))
 
 
-def _both(summarise: Callable[[Chunk], S], count: Callable[[Chunk], Censuses], chunk: Chunk) -> tuple[S, Censuses]:
-    return summarise(chunk), count(chunk)
-
-
-def _merge_both(merge: Callable[[S, S], S], a: tuple[S, Censuses], b: tuple[S, Censuses]) -> tuple[S, Censuses]:
-    return merge(a[0], b[0]), _add(a[1], b[1])
+def _add(earlier: Totals, later: Totals) -> Totals:
+    return {name: total + later[name] for name, total in earlier.items()}

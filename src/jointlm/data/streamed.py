@@ -1,5 +1,6 @@
 """Files that are too large to hold, read again for each pass."""
 
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -11,14 +12,15 @@ import pandas as pd
 import pyarrow as pa
 
 from jointlm.data.columns import concatenate
-from jointlm.data.memory import chunk_rows, place_in_file
+from jointlm.data.memory import chunk_rows, cut, place_in_file
 from jointlm.data.pieces import ColumnType, InPieces, Plan, merge_types, types_in
-from jointlm.data.source import Chunk, Request, S, changed_error
+from jointlm.data.source import Chunk, Column, Request, S, changed_error
 from jointlm.data.threads import fold
 from jointlm.errors import DataError
 from jointlm.progress import progress
 
 GATHER_CELLS = 20_000_000  # 160 MB as numbers, and twice that while they are put together
+KEPT_CELLS = 10_000_000
 _CELLS_IN_FLIGHT = 1 << 21  # so that peak memory does not grow with the number of cores
 
 
@@ -58,9 +60,12 @@ class _Piece(NamedTuple):
 class Streamed(InPieces):
     """Cuts a file at the same rows as a table in memory, so that both give the same bits."""
 
+    _slow = False  # whether reading costs so much that columns are worth keeping
+
     def __init__(self, names: Iterable[object], file: str, stamp: Stamp) -> None:
         super().__init__(names)
         self._file, self._stamp = file, stamp
+        self._kept: dict[Plan, Column] = {}
 
     @abstractmethod
     def _tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
@@ -112,8 +117,20 @@ class Streamed(InPieces):
         return self._fold(request, lambda piece: types_in(plans, piece.table.columns), merge_types)
 
     def _reduce(self, request: Request, summarise: Callable[[Chunk], S], merge: Callable[[S, S], S]) -> S:
-        plans = self.plans(request)
+        if whole := self._held(plans := self.plans(request)):
+            return fold(cut(whole, request), summarise, merge)
         return self._fold(request, lambda piece: summarise(self._chunk(plans, piece)), merge)
+
+    def _held(self, plans: list[Plan]) -> Chunk | None:
+        """The whole columns, once a pass has shown that they are short enough to keep."""
+        new = [plan for plan in plans if plan not in self._kept]
+        if not self._slow or self.size is None or self.size * (len(self._kept) + len(new)) > KEPT_CELLS:
+            return None
+        if new:
+            request = Request(tuple(plan.name for plan in new))
+            parts = self._fold(request, lambda piece: [dict(self._chunk(new, piece).columns)], operator.add)
+            self._kept |= {plan: concatenate([part.pop(plan.name) for part in parts]) for plan in new}
+        return Chunk({plan.name: self._kept[plan] for plan in plans}, 0, self.size)
 
     def _fold(self, request: Request, summarise: Callable[[_Piece], S], merge: Callable[[S, S], S]) -> S:
         threads = max(2, _CELLS_IN_FLIGHT // (chunk_rows(request) * max(8, len(request.names))))
@@ -121,9 +138,10 @@ class Streamed(InPieces):
             return fold(pieces, summarise, merge, threads)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        plans = self.plans(request)
+        whole = self._held(plans := self.plans(request))
         with closing(self._pieces(request)) as pieces:
-            yield from self._judging(request, (self._chunk(plans, piece) for piece in pieces))
+            read = (self._chunk(plans, piece) for piece in pieces)
+            yield from self._judging(request, cut(whole, request) if whole else read)
 
     def gather(self, request: Request, purpose: str) -> Chunk:
         chunks = []
