@@ -101,6 +101,14 @@ def test_dialect_options(command):
     assert command("fit", "trial.jlm", "excel.csv", *dialect) == command("fit", *TRIAL)
 
 
+def test_a_sheet_may_be_named_by_a_year(command):
+    with pd.ExcelWriter("years.xlsx") as book:
+        for name, file in [("2019", "kmenta.csv"), ("2020", "trial.csv")]:
+            pd.read_csv(file).to_excel(book, sheet_name=name)
+    for sheet in ("2020", "2"):
+        assert command("fit", "trial.jlm", "years.xlsx", "--sheet", sheet) == command("fit", *TRIAL)
+
+
 def test_the_suffix_of_the_output_gives_the_format(command):
     assert command("fit", *TRIAL, "-o", "out.json") == (0, "", "")
     assert Path("out.json").read_text(encoding="utf-8") == command("fit", *TRIAL, "-f", "json").out

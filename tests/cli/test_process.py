@@ -46,6 +46,13 @@ def test_a_full_disk_is_one_line(arguments):
 
 
 @posix
+def test_output_that_is_cut_short_is_an_error(tmp_path):
+    limited = ["sh", "-c", 'ulimit -f 1; exec "$@" > out.jlm', "sh", sys.executable, "-uB", "-m", "jointlm", "fmt", "-"]
+    ran = subprocess.run(limited, input=b"y ~ x\n" + b"# why\n" * 500, cwd=tmp_path, capture_output=True)
+    assert (ran.returncode, ran.stderr.count(b"\n")) == (2, 1)
+
+
+@posix
 def test_a_closed_pipe_is_silent():
     process = started("fmt", "-")
     process.stdout.close()

@@ -69,9 +69,8 @@ def spec_from(model: str, data: str) -> Spec:
 def open_data(path: str, options: Mapping[str, Any]) -> "Source":
     from jointlm.data import open_file
 
-    dialect = {name: options[name] for name in ("sep", "decimal", "encoding", "skip")}
-    sheet = int(options["sheet"]) if (options["sheet"] or "").isdecimal() else options["sheet"]
-    return open_file(path, **dialect, sheet=sheet, na=options["na"] or None)
+    dialect = {name: options[name] for name in ("sep", "decimal", "encoding", "skip", "sheet")}
+    return open_file(path, **dialect, na=options["na"] or None)
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:

@@ -40,9 +40,9 @@ analysis = _together(
 
 dialect = _together(
     click.option("--sep", metavar="CHAR", help="The character between cells, or tab. By default the header tells."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. By default a point."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. By default the cells tell."),
     click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. By default UTF-8."),
-    click.option("--skip", type=int, help="The number of lines above the header."),
+    click.option("--skip", type=int, help="The number of lines above the header, if it is not found."),
     click.option("--sheet", metavar="NAME", help="Of a workbook: a name, or a number from 1."),
     click.option(
         "--na",

@@ -65,7 +65,9 @@ def emit(content: str | Iterable[bytes], output: str | None = None) -> None:
     elif sys.stdout is None:
         raise JointlmError("standard output is closed. Name a file with --output.")
     else:
-        sys.stdout.buffer.writelines(pieces)
+        for piece in pieces:
+            while piece:  # under PYTHONUNBUFFERED, a disk that fills up takes a part and raises nothing
+                piece = piece[sys.stdout.buffer.write(piece) :]
         sys.stdout.buffer.flush()
 
 
