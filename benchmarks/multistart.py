@@ -11,6 +11,7 @@ EDGE = 1e-7  # a correlation matrix with an eigenvalue below this, or a variance
 class Summit(NamedTuple):
     llf: float
     interior: bool  # stationary, with positive definite Σ and information
+    spike: bool  # Σ is singular, but only for fewer rows than any two of those rows' outcomes share
 
 
 class Likelihood:
@@ -72,7 +73,17 @@ def climb(likelihood, theta):
             turn = np.eye(len(step)) - np.outer(step, change) / curvature
             H = turn @ H @ turn.T + np.outer(step, step) / curvature
         theta, (llf, score) = theta + step, new
-    return Summit(llf, is_maximum(likelihood, theta))
+    return Summit(float(llf), bool(is_maximum(likelihood, theta)), is_spike(likelihood, theta))
+
+
+def is_spike(likelihood, theta):
+    Sigma, seen = likelihood.model.sigma(theta), likelihood.model.seen
+    correlations = Sigma / np.sqrt(np.outer(Sigma.diagonal(), Sigma.diagonal()))
+    singular = (eigvalsh(np.where(likelihood.masks, correlations, np.eye(len(Sigma))))[:, 0] < 100 * EDGE)[
+        likelihood.at
+    ]
+    shared = seen[:, seen[singular].all(axis=0)].astype(int)
+    return bool(singular.any() and shared.shape[1] > 1 and singular.sum() < (shared.T @ shared).min())
 
 
 def is_maximum(likelihood, theta):

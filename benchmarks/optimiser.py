@@ -16,11 +16,12 @@ import warnings
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from multistart import Likelihood, search
+from multistart import Likelihood, Summit, is_spike, search
 from numpy.linalg import matrix_rank
 from threadpoolctl import threadpool_limits
 
@@ -67,7 +68,8 @@ def fails_rank_condition(model):
     return False
 
 
-def judge(system, method, fit, starts, seed):
+def judge(system, method, fit, edge, starts, seed):
+    """`fit` is None for a refusal, and `edge` then the Σ at which jointlm's best climb ended, if it made any."""
     model = Stacked(system)
     if not model.X.shape[1]:
         return "not judged: every coefficient is fixed"
@@ -81,15 +83,25 @@ def judge(system, method, fit, starts, seed):
         return "WRONG LIKELIHOOD"
     summits = search(likelihood, starts, np.random.default_rng(seed))
     if fit is None:
-        if summits[0].interior:
-            # A handful of complete rows makes the likelihood unbounded on a spike that no climb finds.
-            return "unbounded on a few rows, but the best climb ends inside" if short else "REFUSED AN INTERIOR MAXIMUM"
-        local = any(summit.interior for summit in summits)
-        return "rightly: the boundary beats a local maximum" if local else "rightly: no interior maximum"
+        if edge is not None and summits[0].interior:  # random starts can miss a narrow way to the boundary
+            theta = model.nearest(edge + 1e-8 * np.diag(edge.diagonal()))  # any nearer, the dense sums are rounding
+            summits = sorted([*summits, Summit(likelihood(theta)[0], False, is_spike(likelihood, theta))], reverse=True)
+        return judge_refusal(summits, short)
     higher = [summit for summit in summits if summit.llf > fit.llf + SLACK]
-    if not higher:
-        return "not beaten"
-    return "BEATEN BY AN INTERIOR MAXIMUM" if higher[0].interior else "BEATEN TOWARDS THE BOUNDARY"
+    if all(summit.spike for summit in higher):
+        return "beaten only on a spike" if higher else "not beaten"
+    return "BEATEN BY AN INTERIOR MAXIMUM" if any(s.interior for s in higher) else "BEATEN TOWARDS THE BOUNDARY"
+
+
+def judge_refusal(summits, short):
+    if not any(summit.interior for summit in summits):
+        return "rightly: no interior maximum"
+    higher = list(takewhile(lambda summit: not summit.interior, summits))
+    if not higher and not short:
+        return "REFUSED AN INTERIOR MAXIMUM"
+    if all(summit.spike for summit in higher):
+        return "an interior maximum, beaten only on a spike"
+    return "rightly: the boundary beats a local maximum"
 
 
 def trial(seed, every, starts, refusals=1):
@@ -98,7 +110,7 @@ def trial(seed, every, starts, refusals=1):
     with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", jointlm.ModelWarning)
-        fit, result = None, "fit"
+        fit, edge, result = None, None, "fit"
         try:
             fit = jointlm.fit(system.spec, system.data, method=method)
             str(fit.summary())
@@ -108,9 +120,10 @@ def trial(seed, every, starts, refusals=1):
             )
             if fit is not None or not isinstance(error, jointlm.JointlmError):
                 return seed, result, "CRASHED"
+            edge = getattr(error.__context__, "Sigma", None)
         warnings.simplefilter("ignore")
         sampled = seed // 2 % (refusals if fit is None else every) == 0
-        return seed, result, judge(system, method, fit, starts, seed) if sampled else "not in the sample"
+        return seed, result, judge(system, method, fit, edge, starts, seed) if sampled else "not in the sample"
 
 
 def replay(seed, starts):

@@ -93,3 +93,11 @@ def test_moments_on_incomplete_rows(method, instruments, seed):
 @pytest.mark.parametrize("method", ["reml", "ml", "ols"])
 def test_dropping_incomplete_rows(method):
     assert_matches_dense(draw(method, 1, n=60, missing=0.1), method, missing="drop")
+
+
+def test_a_spike_on_a_handful_of_complete_rows_is_no_rival_to_the_maximum():
+    system = random_system(5, q=3, n=25, missing=0.3)  # some climbs end on the spike, and higher
+    assert_matches_dense(system, "reml")
+    assert "Only 5 rows have all of y0, y1 and y2" in " ".join(
+        str(quiet_fit(system.spec, system.data).summary()).split()
+    )

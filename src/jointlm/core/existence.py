@@ -3,7 +3,7 @@
 import numpy as np
 
 from jointlm.core.failure import Cause, Failure
-from jointlm.core.linalg import Index, independent, lengths
+from jointlm.core.linalg import Array, Index, independent, lengths
 from jointlm.core.structure import Structure
 from jointlm.core.system import System
 
@@ -42,23 +42,42 @@ def check_bounded(system: System, structure: Structure) -> None:
 
 
 def _check_block(system: System, block: Index) -> None:
-    patterns, inside = system.patterns, np.zeros(system.Y.shape[1], bool)
-    inside[block] = True
-    whole = np.asarray(patterns.observed[:, block].all(axis=1))
-    rows, n = whole[patterns.group], patterns.counts[whole].sum()
-    X, Y = system.spans.X[:, inside[system.spans.owner]], system.Y[:, block]
+    n, X, Y = _whole_rows(system, block)
     # Sigma is singular to working precision well before lm would alias a column.
-    sizes = np.concatenate([np.ones(X.shape[1]), 100 * lengths(Y[rows])])
-    Q, _, kept = independent(np.concatenate([X[rows], Y[rows]], axis=1), sizes)
+    Q, _, kept = independent(np.hstack([X, Y]), np.append(np.ones(X.shape[1]), 100 * lengths(Y)))
     if kept[X.shape[1] :].all():
         return
     rank = int(kept[: X.shape[1]].sum())
     if n >= rank + len(block):
-        left = Y[rows] - Q[:, :rank] @ (Q[:, :rank].T @ Y[rows])
-        weakest = np.abs(np.linalg.svd(left / np.maximum(lengths(Y[rows]), 1e-300), full_matrices=False)[2][-1])
+        left = Y - Q[:, :rank] @ (Q[:, :rank].T @ Y)
+        weakest = np.abs(np.linalg.svd(left / np.maximum(lengths(Y), 1e-300), full_matrices=False)[2][-1])
         raise Failure(Cause.SINGULAR, block[weakest > 1e-3 * weakest.max()])
-    # Scattered gaps can leave a handful of complete rows among many. The spike that those few put on the boundary
-    # is no rival to the maximum that all the other rows support.
-    fewest = patterns.together[np.ix_(block, block)].min()
-    if fewest == n or fewest < max(rank, *(system.spans.widths[j] for j in block)) + len(block):
+    if not _pairs_suffice(system, block, n, rank):
         raise Failure(Cause.FEW_JOINT_ROWS, block)
+
+
+def spike(system: System, outcomes: Index) -> int:
+    """The rows that observe all these outcomes, if they are a handful among many; else 0.
+
+    Scattered gaps leave such a handful, and a singular Σ can fit it exactly. The spike that this puts on the boundary
+    is no rival to the maximum that all the other rows support, whose intervals cover as they should.
+    """
+    n, X, _ = _whole_rows(system, outcomes)
+    if not 0 < n < X.shape[1] + len(outcomes):
+        return 0
+    rank = int(independent(X, np.ones(X.shape[1]))[2].sum())
+    return n if n < rank + len(outcomes) and _pairs_suffice(system, outcomes, n, rank) else 0
+
+
+def _whole_rows(system: System, outcomes: Index) -> tuple[int, Array, Array]:
+    """How many units observe all these outcomes, with the outcomes' columns and residuals on those."""
+    patterns, spans = system.patterns, system.spans
+    whole = np.asarray(patterns.observed[:, outcomes].all(axis=1))
+    rows, columns = whole[patterns.group], spans.own[:, outcomes].any(axis=1)
+    return int(patterns.counts[whole].sum()), spans.X[rows][:, columns], system.Y[rows][:, outcomes]
+
+
+def _pairs_suffice(system: System, outcomes: Index, n: int, rank: int) -> bool:
+    """Whether every pair shares more than the n whole rows, and as many as would be enough if those were whole."""
+    fewest = system.patterns.together[np.ix_(outcomes, outcomes)].min()
+    return bool(fewest > n and fewest >= max(rank, *(system.spans.widths[j] for j in outcomes)) + len(outcomes))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointlm.core.estimate import Estimate
+from jointlm.core.existence import spike
 from jointlm.core.failure import Cause, Failure
 from jointlm.core.kenward import kenward_roger
 from jointlm.core.likelihood import Likelihood, Point
@@ -71,10 +72,10 @@ def _root_of_inverse(H: Array) -> Array:
 
 
 def _best(likelihood: Likelihood) -> tuple[Point, int]:
-    """The highest of the maxima. If a climb rose above it on the way to a singular Σ, it is not the estimate."""
+    """The highest of the maxima. There is none if a climb rose above it to a singular Σ, other than on a `spike`."""
     starts, ends, far = Starts(likelihood), 0, False
     best: tuple[Point, int] | None = None
-    lost: Lost | None = None
+    lost: list[Lost] = []
     for count, S in enumerate(starts):
         if count >= starts.enough(ends + bool(lost) > 1, far):
             break
@@ -82,7 +83,7 @@ def _best(likelihood: Likelihood) -> tuple[Point, int]:
             start = likelihood.at(likelihood.structure.nearest(S))
             point, steps = climb(start, best and best[0])
         except Lost as failure:
-            lost = failure if lost is None or failure.deviance < lost.deviance else lost
+            lost.append(failure)
             continue
         except np.linalg.LinAlgError:
             continue
@@ -91,8 +92,13 @@ def _best(likelihood: Likelihood) -> tuple[Point, int]:
         ends += best is None or point is not best[0]
         if (best is None or point.deviance < best[0].deviance - 1e-7) and not _is_saddle(point):
             best = point, steps
-    if best is None or (lost is not None and lost.deviance < best[0].deviance - 1e-6):
-        raise lost or Failure(Cause.FLAT)
+    for end in sorted(lost, key=lambda end: end.deviance):
+        if not best or (
+            end.deviance < best[0].deviance - 1e-6 and not spike(likelihood.system, np.array(end.outcomes))
+        ):
+            raise end
+    if not best:
+        raise Failure(Cause.FLAT)
     return best
 
 

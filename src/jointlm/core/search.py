@@ -16,11 +16,11 @@ _LONGEST = 1e30
 
 
 class Lost(Failure):
-    """A climb that ended at no maximum, with the deviance that it reached."""
+    """A climb that ended at no maximum, with the Σ and the deviance that it reached."""
 
     def __init__(self, cause: Cause, point: Point, variances: Array) -> None:
         super().__init__(cause, collapsing(point.Sigma, np.maximum(variances, point.Sigma.diagonal())))
-        self.deviance = point.deviance
+        self.Sigma, self.deviance = point.Sigma, point.deviance
 
 
 def climb(point: Point, known: Point | None = None) -> tuple[Point, int]:

@@ -13,6 +13,7 @@ from jointlm.compiler.restrictions import Restricted
 from jointlm.core.absorbed import recover
 from jointlm.core.coefficients import Coefficients
 from jointlm.core.estimate import SigmaErrors
+from jointlm.core.existence import spike
 from jointlm.core.linalg import Array
 from jointlm.core.moments import SINGULAR, least_squares
 from jointlm.core.structural import Structural
@@ -87,7 +88,7 @@ def fit_problem(problem: Problem, restricted: Restricted, options: Options) -> R
         left_out=dict(problem.tally.left_out),
         iterations=solution.estimate.iterations,
         warnings=warnings,
-        notes=problem.study.notes,
+        notes=(*problem.study.notes, *_spikes(solution)),
         solution=solution,
         errors=" ".join(_robust_errors(solution, robust, checks)) if robust else _model_errors(solution),
     )
@@ -187,6 +188,17 @@ def _residual_df(solution: Solution) -> Array:
     estimated = solution.restricted.structure.live.diagonal() & (solution.options.method != "ml")
     own = np.where(estimated, solution.estimate.system.residual_df, np.inf)
     return np.where(np.abs(solution.restricted.embed) @ _linked(solution) > 0, own, np.inf).min(axis=1)  # type: ignore[no-any-return]
+
+
+def _spikes(solution: Solution) -> Iterator[str]:
+    system = solution.estimate.system
+    for block in solution.restricted.structure.blocks if solution.options.likelihood else ():
+        seen = system.patterns.observed[:, block]
+        if not seen.all() and (n := spike(system, fullest := block[seen[seen.sum(axis=1).argmax()]])):
+            yield (
+                f"Only {n} row{'s have' if n > 1 else ' has'} all of {listing(np.array(solution.names)[fullest])}. A "
+                "singular Σ can fit so few exactly, and the estimate is the highest maximum away from that spike."
+            )
 
 
 def _warnings(solution: Solution, inference: Inference) -> Iterator[str]:
