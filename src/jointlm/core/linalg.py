@@ -80,7 +80,11 @@ def independent(A: Array, sizes: Array | None = None) -> tuple[Array, Array, Mas
 
 
 def invert_triangle(T: Array, lower: bool = False) -> Array:
-    return lapack.dtrtri(T, lower=lower)[0] if len(T) else T
+    """Raises `LinAlgError` for a zero on the diagonal, where LAPACK would hand back T itself."""
+    inverse, singular = lapack.dtrtri(T, lower=lower) if len(T) else (T, False)
+    if singular:
+        raise np.linalg.LinAlgError
+    return inverse  # type: ignore[no-any-return]
 
 
 def cholesky(A: Array) -> Array:
@@ -88,7 +92,7 @@ def cholesky(A: Array) -> Array:
     if not len(A):
         return A
     L, failed = lapack.dpotrf(A, lower=True)
-    if failed or not np.isfinite(L[-1, -1]):
+    if failed or not np.isfinite(L[-1, -1]):  # OpenBLAS lets NaN through
         raise np.linalg.LinAlgError
     return L  # type: ignore[no-any-return]
 

@@ -92,13 +92,11 @@ def _best(likelihood: Likelihood) -> tuple[Point, int]:
         ends += best is None or point is not best[0]
         if (best is None or point.deviance < best[0].deviance - 1e-7) and not _is_saddle(point):
             best = point, steps
-    for end in sorted(lost, key=lambda end: end.deviance):
-        if not best or (
-            end.deviance < best[0].deviance - 1e-6 and not spike(likelihood.system, np.array(end.outcomes))
-        ):
-            raise end
-    if not best:
-        raise Failure(Cause.FLAT)
+    if best:
+        higher = (end for end in lost if end.deviance < best[0].deviance - 1e-6)
+        lost = [end for end in higher if not spike(likelihood.system, np.array(end.outcomes))]
+    if lost or not best:
+        raise min(lost, key=lambda end: end.deviance, default=Failure(Cause.FLAT))
     return best
 
 

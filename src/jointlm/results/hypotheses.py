@@ -50,14 +50,13 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
     _check(inference, linear, labels)
     reduced = _reduced(inference, linear, labels)
     contrast, gap, m = inference.coefficients.contrast(reduced.L), reduced.value, len(reduced)
-    if reduced.S is None and contrast.levels is None:
-        # Orthogonalise before squaring: an intercept and the slope of a timestamp are all but collinear.
-        mix = invert_triangle(qr((contrast.A * np.sqrt(np.abs(inference.coefficients.cov.diagonal()))).T)[1]).T
-        contrast, gap = contrast.mixed(mix), mix @ gap
-    V = inference.covariance(reduced, contrast)
-    if np.isnan(V).any():
-        raise FitError(f"{listing(labels, 3)} cannot be tested: this vcov gives it no error, as the summary explains.")
     try:
+        if reduced.S is None and contrast.levels is None:
+            # Orthogonalise before squaring: an intercept and the slope of a timestamp are all but collinear.
+            mix = invert_triangle(qr((contrast.A * np.sqrt(np.abs(inference.coefficients.cov.diagonal()))).T)[1]).T
+            contrast, gap = contrast.mixed(mix), mix @ gap
+        if np.isnan(V := inference.covariance(reduced, contrast)).any():
+            raise FitError(f"{listing(labels, 3)} cannot be tested: this vcov gives it no error; the summary says why.")
         root = inverse_root(V, 1e-12)
     except np.linalg.LinAlgError:
         raise FitError(
