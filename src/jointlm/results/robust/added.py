@@ -16,7 +16,8 @@ from jointlm.results.robust.linearised import level_means, linearise, on_raw, ou
 from jointlm.results.robust.sandwiches import Leverages, Meat, sandwich
 from jointlm.results.solution import Solution
 
-_AMPLE = 100  # degrees of freedom for each equation, past which a lower bound on them will do
+# Degrees of freedom for each equation past which a lower bound on them will do: if the exact ones take a pass, or not.
+_AMPLE, _VAST = 100, 2_000
 _MOST_WORK = 2e9  # on the degrees of freedom of one check
 
 
@@ -47,7 +48,7 @@ class RobustTest:
         return Added(scale * wald / len(C), len(C), df) if df > 0 else untold
 
     def _nu(self, wider: Influence, meat: Meat, C: Array) -> float:
-        if not meat.held and meat.odds * _AMPLE * len(C) < 1:
+        if meat.odds * (_VAST if meat.held else _AMPLE) * len(C) < 1:
             return 1 / meat.odds
         return float(wishart_df(Leverages(self.clusters, wider, meat.held, meat.odds), C[None], _MOST_WORK)[0])
 
