@@ -28,6 +28,7 @@ class Setting:
     tested: str  # the joint test holds the coefficients of the columns that start so at their true value
     ours: dict[str, dict] = field(default_factory=lambda: {"reml": {}})
     dropout: bool = False
+    gaps: float = 0.0  # the share of values that are missing at random
 
     @property
     def spec(self) -> str:
@@ -47,6 +48,8 @@ class Setting:
         for j in range(1, Y.shape[1] if self.dropout else 0):  # a high value at one visit makes leaving likelier
             stays = rng.random(len(Y)) < 1 / (1 + np.exp(1.5 * Y[:, j - 1] - 1.7))
             Y[~stays, j] = np.nan
+        if self.gaps:
+            Y[rng.random(Y.shape) < self.gaps] = np.nan
         return pd.concat([self.data, pd.DataFrame(Y, columns=list(self.predictors))], axis=1)
 
 
@@ -83,6 +86,10 @@ def settings() -> Iterator[Setting]:
     own, methods = {f"y{j}": ["trt", f"x{j}"] for j in range(2)}, {"reml, cr2": {}, "reml, cr1": {"vcov": "cr1"}}
     data = data.assign(trt=site % 2.0, site=site)
     yield Setting("12 unequal clusters", data, own, exchangeable(2, 0.5), "trt", methods)
+
+    own = {f"y{j}": ["trt", f"base{j}"] for j in range(5)}
+    data = normal(60, *(f"base{j}" for j in range(5))).assign(trt=np.arange(60) % 2.0)
+    yield Setting("Scattered gaps", data, own, exchangeable(5, 0.6), "trt", gaps=0.3)
 
 
 def with_jointlm(options: dict, setting: Setting, data: pd.DataFrame) -> tuple[np.ndarray, float, float]:
@@ -125,7 +132,8 @@ def main(draws: int = 2000) -> None:
     for setting in settings():
         for name, options in setting.ours.items():
             print(row(setting, name, partial(with_jointlm, options), draws), flush=True)
-        print(row(setting, "linearmodels", with_linearmodels, draws), flush=True)
+        if not setting.gaps:  # which leave it too few complete rows
+            print(row(setting, "linearmodels", with_linearmodels, draws), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,18 @@
-"""The two kernels for the terms in P_r agree."""
+"""The kernels for the terms in P_r agree."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from agreement import quiet_fit
 from numpy.testing import assert_allclose
+from systems import random_system
 
+import jointlm
 from jointlm.core import slopes
 from jointlm.core.patterns import Columns, Patterns
 from jointlm.core.structure import Structure, unstructured
+from jointlm.core.system import orthonormal
 
 BANDED = Structure(np.zeros((4, 4)), np.array([0, 1, 2, 3, 1, 2, 3]), np.array([0, 1, 2, 3, 0, 1, 2]))
 TIED = Structure(BANDED.origin, BANDED.a, BANDED.b, np.repeat(np.eye(2), [4, 3], axis=0))
@@ -23,8 +29,32 @@ def test_contracting_equals_explicit_matrices(structure):
     )
     U, V = rng.normal(size=(2, 9, 5))
     explicit = slopes.Explicit(slopes._matrices(bases, structure, LW[None]), Phi)
-    contracted = slopes._Contracted(bases, structure, LW, Phi)
-    assert_allclose(contracted.traces(), explicit.traces(), rtol=1e-9)
-    assert_allclose(contracted.products(w), explicit.products(w), rtol=1e-9)
-    assert_allclose(contracted.forms(U, V), explicit.forms(U, V), rtol=1e-9)
-    assert_allclose(contracted.forms(U, V[:, :1]), explicit.forms(U, V[:, :1]), rtol=1e-9)
+    assert_same(slopes._Contracted(bases, structure, LW, Phi), explicit, w, U, V)
+
+
+@pytest.mark.parametrize("ties", [None, np.array([[1.0, 0], [2, 0], [0, 1]])])
+def test_the_diagonal_equals_explicit_matrices(ties):
+    rng, at = np.random.default_rng(0), np.array([0, 1, 3])  # the variance of outcome 2 is given
+    structure = Structure(np.diag([0.0, 0, 2, 0]), at, at, ties)
+    patterns = Patterns(np.array([[1, 0, 1, 1], [1, 1, 1, 0]], bool), np.array([10.0, 10]), (10, 10))
+    raw = Columns(rng.normal(size=(20, 9)), (2, 0, 4, 3), patterns)
+    bases = orthonormal(replace(raw, X=raw.X * patterns.seen[:, raw.owner]))
+    LW, Phi = patterns.precisions(np.diag([1.0, 2, 2, 5]))[0], np.cov(rng.normal(size=(9, 30)))
+    w, (U, V) = np.cov(rng.normal(size=(structure.size, 30))), rng.normal(size=(2, 9, 5))
+    diagonal = slopes.slopes(bases, structure, LW, Phi)
+    assert isinstance(diagonal, slopes.Uncorrelated)
+    assert_same(diagonal, slopes.Explicit(slopes._matrices(bases, structure, LW), Phi), w, U, V)
+
+
+def assert_same(kernel, explicit, w, U, V):
+    assert_allclose(kernel.traces(), explicit.traces(), rtol=1e-9)
+    assert_allclose(kernel.products(w), explicit.products(w), rtol=1e-9)
+    assert_allclose(kernel.forms(U, V), explicit.forms(U, V), rtol=1e-9)
+    assert_allclose(kernel.forms(U, V[:, :1]), explicit.forms(U, V[:, :1]), rtol=1e-9)
+
+
+def test_uncorrelated_outcomes_with_gaps_keep_their_df_when_saved(tmp_path):
+    system = random_system(0, pattern="diagonal", missing=0.2)
+    fit = quiet_fit(f"{system.spec}; same(*[Intercept])", system.data)
+    fit.save(tmp_path / "fit.json")
+    assert_allclose(jointlm.load(tmp_path / "fit.json").df, fit.df, rtol=1e-10)

@@ -1,7 +1,8 @@
 """The terms of REML and Kenward–Roger in P_r = D'V⁻¹V_rV⁻¹D, the slope of the normal equations along Σ_r.
 
 A matrix P_r for each direction is quickest while they fit in memory, and with several patterns there is no other way.
-With one pattern, P_r is G times W Σ_r W block by block, and the sums contract without forming it.
+With one pattern, P_r is G times W Σ_r W block by block, and the sums contract without forming it. If no errors covary,
+P_r is diagonal.
 """
 
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ class Slopes(Forms, Protocol):
 
 
 def slopes(bases: Columns, structure: Structure, LW: Array, Phi: Array) -> Slopes:
+    if len(structure.blocks) == len(structure.origin):
+        return Uncorrelated(bases, structure, LW.max(axis=0), Phi)
     explicit, contracted = structure.size * Phi.size, LW[0].size ** 2 if len(LW) == 1 else np.inf
     if min(explicit, contracted) > _MOST:
         raise Failure(Cause.TOO_LARGE)
@@ -81,6 +84,29 @@ class Explicit:
             return U.T @ (self.P @ V[:, 0]).T
         parts = batches(U.shape[1], len(self.P) * len(U))
         return np.concatenate([np.einsum("rai,ai->ir", self.P @ V[:, at], U[:, at]) for at in parts])
+
+
+@dataclass(frozen=True)
+class Uncorrelated:
+    """Each outcome's basis is orthonormal on its own rows, whatever the patterns, so P_r is c_jr I for outcome j."""
+
+    bases: Columns
+    structure: Structure
+    LW: Array  # (q, q), diagonal
+    Phi: Array
+
+    @cached_property
+    def _c(self) -> Array:
+        return self.structure.tie(self.LW[:, self.structure.a] ** 2)
+
+    def traces(self) -> Array:
+        return self._c.T @ (self.bases.own.T @ self.Phi**2 @ self.bases.own) @ self._c
+
+    def products(self, w: Array) -> Array:
+        return self.Phi * self.bases.spread(self._c @ w @ self._c.T)
+
+    def forms(self, U: Array, V: Array) -> Array:
+        return (U * V).T @ self.bases.own @ self._c
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from jointlm.core.linalg import Array
 from jointlm.core.maximum import Information
 from jointlm.core.moments import Wishart
 from jointlm.core.patterns import Patterns
-from jointlm.core.slopes import Explicit, Forms, Grams
+from jointlm.core.slopes import Explicit, Forms, Grams, Uncorrelated
 from jointlm.core.structural import Structural
 from jointlm.core.structure import Structure
 from jointlm.results.references import KenwardRogerF, Reference, Student
@@ -73,7 +73,9 @@ def _write_slopes(result: Result) -> Document:
     adjustment = result.inference.coefficients.kenward_roger
     assert adjustment
     slopes = adjustment.slopes
-    if result.solution and (patterns := result.solution.estimate.system.patterns).balanced:
+    if isinstance(slopes, Uncorrelated):
+        slopes = Grams(np.eye(len(slopes.Phi))[None], slopes.bases.widths, slopes.structure, slopes.LW[None])
+    elif result.solution and (patterns := result.solution.estimate.system.patterns).balanced:
         bases, W = result.solution.estimate.system.bases, patterns.precisions(result.solution.estimate.Sigma)[0]
         slopes = Grams(patterns.cross(bases.X, bases.X), bases.widths, adjustment.structure, adjustment.L.T @ W)
     if isinstance(slopes, Grams):
