@@ -11,15 +11,31 @@ from jointlm.errors import Span, SpecError, listing
 
 def check_codings(parameters: Parameters, related: Iterable[Iterable[int]], span: Span | None) -> None:
     """Each item of `related` is the parameters that one equation or quantity relates."""
-    checked: set[frozenset[int]] = set()
+    checked: set[frozenset[tuple[int, int]]] = set()
     for numbers in related:
-        one_of_each = {id(parameters.terms[n]): n for n in numbers if n < parameters.count}
+        owned = ((int(parameters.owner[n]), parameters.terms[n]) for n in numbers if n < parameters.count)
+        one_of_each = {(j, id(term)): (j, term) for j, term in owned}
         if len(one_of_each) > 1 and frozenset(one_of_each) not in checked:
             checked.add(frozenset(one_of_each))
-            terms = [(int(parameters.owner[n]), parameters.terms[n]) for n in one_of_each.values()]
+            terms = list(one_of_each.values())
             _check_factors(parameters.encoding, terms, span)
+            _check_baselines(parameters, terms, span)
             if parameters.encoding.levels:
                 _check_bases(parameters.encoding, terms, span)
+
+
+def check_alignment(parameters: Parameters, numbers: Iterable[int], span: Span | None) -> None:
+    """Terms that are matched column by column list them in the order of their variables' names. A variable that two
+    share must run at the same pace in both, or one of its levels would meet another."""
+    paces: dict[str, tuple[int, Term]] = {}
+    for term in (parameters.terms[n] for n in numbers if n < parameters.count):
+        pace = 1
+        for name, size in sorted(zip((variable.name for variable in term.variables), term.shape, strict=True)):
+            theirs, other = paces.setdefault(name, (pace, term)) if size > 1 else (pace, term)
+            if theirs != pace:
+                cause = f"the columns of {other.label} and {term.label} do not line up. Name the columns one by one."
+                raise SpecError(cause, span)
+            pace *= size
 
 
 def _check_factors(encoding: Encoding, terms: list[tuple[int, Term]], span: Span | None) -> None:
@@ -35,6 +51,22 @@ def _check_factors(encoding: Encoding, terms: list[tuple[int, Term]], span: Span
                     f"{listing(columns)} is coded differently in {encoding.names[j]} ({ours[0]}) and in "
                     f"{encoding.names[k]} ({theirs[0]}), so their coefficients mean different things. Give both the "
                     "same contrasts and levels, with subset(…) if need be.",
+                    span,
+                )
+
+
+def _check_baselines(parameters: Parameters, terms: list[tuple[int, Term]], span: Span | None) -> None:
+    """An intercept, or a slope that a factor modifies, holds at the baseline, which moves when a level is dropped."""
+    written = {variable.name for _, term in terms for variable in term.variables}  # whoever names it allows for it
+    first: dict[str, tuple[int, Factor]] = {}
+    for j, term in terms:
+        for name, ours in parameters.designs[j].baselines.get(frozenset(term.numbers), {}).items():
+            k, theirs = first.setdefault(name, (j, ours))
+            if name not in written and (ours.reference or ours.levels) != (theirs.reference or theirs.levels):
+                names = parameters.encoding.names
+                raise SpecError(
+                    f"{term.label} is measured at the baseline of {name}, which differs between {names[k]} ({theirs}) "
+                    f"and {names[j]} ({ours}). Give both the same with relevel(…), or the same levels with subset(…).",
                     span,
                 )
 

@@ -102,6 +102,16 @@ class Design:
         return self.spans[-1].stop if self.terms else 0
 
     @cached_property
+    def baselines(self) -> dict[frozenset[int], dict[str, Factor]]:
+        """By a term's variables, the factors at whose baseline its coefficients hold: in `x * g`, that is g for x."""
+        found: dict[frozenset[int], dict[str, Factor]] = {}
+        for term in self.terms:
+            for v, variable, factor in zip(term.numbers, term.variables, term.factors, strict=True):
+                if factor and factor.contrast:
+                    found.setdefault(frozenset(term.numbers) - {v}, {})[variable.name] = factor
+        return found
+
+    @cached_property
     def _picks(self) -> Index | None:
         if any(term.mix is not None for term in self.terms):
             return None

@@ -17,8 +17,9 @@ def reads(encoding: Encoding, variables: set[int]) -> Columns:
 
 
 def own_columns(encoding: Encoding) -> list[Columns]:
-    """For each outcome, the columns on its left side and not, unlagged, on its right."""
-    return [reads(encoding, {r.left}) - reads(encoding, r.predictors) for r in encoding.responses]
+    """For each outcome, the columns on its left side and not, unlagged, on its right. A lone one is always its own."""
+    lefts = ((reads(encoding, {r.left}), r) for r in encoding.responses)
+    return [left if len(left) == 1 else left - reads(encoding, r.predictors) for left, r in lefts]
 
 
 def find_endogeneity(
@@ -33,42 +34,73 @@ def find_endogeneity(
             left = encoding.variables[response.left]
             cause = f"{names[k]} and {names[j]} both explain {left.name}, so what balances them is endogenous."
             return SpecError(f"{cause} Give instruments(…).", left.expr.span)
-    trusted = [reads(encoding, _taken_as_exogenous(response, instrumented)) & anyone for response in responses]
+    exogenous = [_taken_as_exogenous(response, instrumented) for response in responses]
+    trusted = [reads(encoding, variables) & anyone for variables in exogenous]
     if not any(trusted):
         return None
-    edges = np.array([[bool(ours & theirs) for theirs in trusted] for ours in own])  # k → j
-    ancestors = _closure(edges)
-    structure, embed = restricted.structure, np.abs(restricted.embed)
-    covary = embed @ (structure.live | (structure.origin != 0)) @ embed.T > 0
-    if not (bad := ancestors & (covary | ancestors.T)).any():
+    # Errors flow through all of a right side, instrumented or not, but do harm only in what is taken as exogenous.
+    trusts = _edges(own, trusted)
+    feeds = _closure(trusts | _edges(own, [reads(encoding, response.predictors) for response in responses]))
+    covary, linked = _covariances(restricted)
+    if not (bad := (feeds @ trusts) & (covary | linked)).any():
         return None
-    k, j = np.argwhere(bad & edges if (bad & edges).any() else bad)[0]
-    via = next(m for m in np.flatnonzero(edges[:, j]) if m == k or ancestors[k, m])
+    k, j = np.argwhere(next(worst for worst in (bad & covary & trusts, bad & covary, bad) if worst.any()))[0]
+    via = k if trusts[k, j] else np.argmax(feeds[k] & trusts[:, j])
     column = min(name for _, name in own[via] & trusted[j])
-    v = next(v for v in _taken_as_exogenous(responses[j], instrumented) if column in encoding.columns(v, lagged=False))
+    v = next(v for v in exogenous[j] if column in encoding.columns(v, lagged=False))
     role = "an instrument for" if instrumented and responses[j].instruments else "a predictor of"
     cause = f"{column} is {role} {names[j]}, and " + ("an outcome" if column == names[via] else f"part of {names[via]}")
-    if ancestors[j, k]:
-        loop = listing(names[m] for m in np.flatnonzero(ancestors[j] & ancestors[:, j]))
+    if feeds[j, k]:
+        loop = listing(names[m] for m in np.flatnonzero(feeds[j] & feeds[:, j]))
         cause += f", which closes a cycle through {loop}, so it is endogenous. Give instruments(…) that leave it out"
     else:
-        pair = f"cov({text(Name(names[k]))}, {text(Name(names[j]))})"
-        cause += (
-            f"{'' if via == k else f' that depends on {names[k]}'}. Unless {pair} is 0 it is endogenous. "
-            f"Give instruments(…) that leave it out, or write {pair} = 0 for a recursive system"
-        )
+        cause += ("" if via == k else f" that depends on {names[k]}") + _not_recursive(names, covary, k, j)
     if len(own[via]) > 1:
         cause += f", or if it is a baseline or a denominator, add {column} to the right side of {names[via]}"
     return SpecError(cause + ".", encoding.variables[v].expr.span)
 
 
+def _covariances(restricted: Restricted) -> tuple[Mask, Mask]:
+    """The pairs whose errors covary, and those that an estimated block of Σ links, perhaps through other outcomes.
+
+    Standard errors take β̂ to be independent of Σ̂. If an outcome and its ancestor share a block it is not, even where
+    their own covariance is 0, and the errors can be too small by half.
+    """
+    structure, embed = restricted.structure, np.abs(restricted.embed)
+    covary = embed @ (structure.live | (structure.origin != 0)) @ embed.T > 0
+    return covary, _closure(covary) & (embed @ structure.live).any(axis=1)[:, None]
+
+
+def _not_recursive(names: tuple[str, ...], covary: Mask, k: int, j: int) -> str:
+    def pair(a: int, b: int) -> str:
+        return f"cov({text(Name(names[a]))}, {text(Name(names[b]))})"
+
+    if covary[k, j]:
+        return (
+            f". Unless {pair(k, j)} is 0 it is endogenous. "
+            f"Give instruments(…) that leave it out, or write {pair(k, j)} = 0 for a recursive system"
+        )
+    others = np.flatnonzero(covary[j] & (np.arange(len(names)) != j))
+    return (
+        f". {pair(k, j)} is 0, but {listing(pair(m, j) for m in others)} links their errors, so the standard errors "
+        f"would be too small. Leave no chain of covariances between {names[k]} and {names[j]}, or give instruments(…)"
+    )
+
+
 def _taken_as_exogenous(response: Response, instrumented: bool) -> set[int]:
-    if instrumented and response.instruments:
-        return {v for term in response.instruments.terms for v in term}
-    return response.predictors
+    """An offset is not: it has no coefficient to bias."""
+    side = response.instruments if instrumented and response.instruments else response.right
+    return {v for term in side.terms for v in term}
+
+
+def _edges(own: list[Columns], read: list[Columns]) -> Mask:
+    """k → j where j reads one of k's own columns."""
+    return np.array([[not ours.isdisjoint(theirs) for theirs in read] for ours in own])
 
 
 def _closure(edges: Mask) -> Mask:
-    while ((wider := edges | (edges.astype(float) @ edges > 0)) != edges).any():
+    """Where each node leads, itself included."""
+    edges = edges | np.eye(len(edges), dtype=bool)
+    while ((wider := edges.astype(float) @ edges > 0) != edges).any():
         edges = wider
     return edges

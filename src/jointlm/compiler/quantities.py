@@ -8,7 +8,7 @@ from itertools import combinations, pairwise, product
 from numbers import Real
 
 from jointlm.compiler import forms
-from jointlm.compiler.codings import check_codings
+from jointlm.compiler.codings import check_alignment, check_codings
 from jointlm.compiler.forms import Form, combine
 from jointlm.compiler.parameters import Parameters
 from jointlm.errors import SpecError, listing, nearest
@@ -203,7 +203,7 @@ class Evaluator:
         if name in ("var", "cov", "cor"):
             make = self._correlation if name == "cor" else lambda j, k: self._parameter(self.parameters.entry(j, k))
             return _Grid([[make(j, k)] for j, k in self.entries(call)], across=True)
-        if name == "mean" and not any(map(self._is_parameter, walk(call))):
+        if name == "mean" and self._is_of_data(call):
             return _constant(self.mean(bind(call, ("x", "na.rm"), 1)["x"]), call)
         if name in ("sum", "mean"):
             items = self._items(call)
@@ -215,10 +215,18 @@ class Evaluator:
         hint = nearest(name, known, f"Those for coefficients are {listing(known, len(known))}.")
         raise SpecError(f"{name}(…) cannot be used here. {'' if name == 'same' else hint}".strip(), call.span)
 
-    def _is_parameter(self, expr: Expr) -> bool:
-        if isinstance(expr, Name):
-            return expr.text in self._definitions
-        return isinstance(expr, Subscript) or (isinstance(expr, Call) and expr.function.text in ("var", "cov", "cor"))
+    def _is_of_data(self, mean: Call) -> bool:
+        """Whether it averages a column over rows, and not quantities."""
+        for node in walk(mean):
+            if isinstance(node, Subscript) or (isinstance(node, Call) and node.function.text in ("var", "cov", "cor")):
+                return False
+        encoding = self.parameters.encoding
+        defined = [node for node in walk(mean) if isinstance(node, Name) and node.text in self._definitions]
+        for name in defined:
+            if any(name.text in encoding.columns(v) for v in range(len(encoding.variables))):
+                cause = f"in mean(…), {text(name)} fits two things: the column and the := name. Rename the second."
+                raise SpecError(cause, name.span)
+        return not defined and sum(argument.name is None for argument in mean.arguments) < 2
 
     def _correlation(self, j: int, k: int) -> Quantity:
         jk, jj, kk = (self._parameter(self.parameters.entry(*pair)).form for pair in ((j, k), (j, j), (k, k)))
@@ -246,6 +254,10 @@ class Evaluator:
                 self._check_codings([_sum(("+",) * len(columns), *(column[0] for column in columns))], expr)
                 sizes = listing(sorted(widths))
                 raise SpecError(f"terms of {sizes} columns cannot be matched column by column.", expr.span)
+            if widths:
+                check_alignment(
+                    self.parameters, (n for c in columns if len(c) > 1 for n in c[0].form.slopes), expr.span
+                )
             cells.append([function(*(c[i % len(c)] for c in columns)) for i in range(widths.pop() if widths else 1)])
         return _Grid(cells, any(grid.across for grid in grids), starred.pop() if starred else None)
 
