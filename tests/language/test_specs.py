@@ -5,7 +5,7 @@ import time
 import pytest
 
 from jointlm import SpecError
-from jointlm.language import Definition, Name, Restriction, as_spec, format_text, parse, problems, text
+from jointlm.language import AddingUp, Definition, Name, Restriction, as_spec, format_text, parse, problems, text
 
 EVERYTHING = """\
 demand: qty ~ price + I(x^2) | z + x
@@ -48,6 +48,20 @@ def test_what_a_spec_tells():
 @pytest.mark.parametrize("equation", ["var(a) + var(b) = 1", "a[x] + b[x] = 1", "a - b = 1", "a + b = c", "a = 1"])
 def test_only_a_plain_sum_adds_up(equation):
     assert isinstance(parse(f"y ~ x; {equation}").statements[1], Restriction)
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        ("y ~ x; a := y[x]; log(a) + k = 1", Restriction),
+        ("cbind(a, b) ~ x; a := b[x]; a + b = 1", AddingUp),
+        ("y ~ x; by(g, u); a := a[x]; a + b = 1", AddingUp),
+    ],
+)
+def test_a_sum_of_defined_names_is_a_restriction_unless_they_are_outcomes(source, kind):
+    spec = parse(source)
+    assert isinstance(spec.statements[-1], kind)
+    assert (parse(str(spec)), problems(source)) == (spec, [])
 
 
 @pytest.mark.parametrize(

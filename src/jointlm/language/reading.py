@@ -98,7 +98,7 @@ def problems(text: str) -> list[SpecError]:
                 break
     except SpecError as past_a_limit:
         errors.append(past_a_limit)
-    spec = Spec(tuple(statements))
+    spec = _gathered(statements)
     # A formula that could not be read is not also missing, and nor is its outcome.
     doubtful = () if errors else chain(_absent(spec), _unknown_outcomes(spec))
     errors += islice(chain(_repeated(spec), doubtful), MAX_PROBLEMS - len(errors))
@@ -110,7 +110,7 @@ def readable(text: str) -> Spec:
     statements: list[Statement] = []
     with suppress(SpecError):
         statements += (result for result in _attempts(source_of(text)) if not isinstance(result, SpecError))
-    return Spec(tuple(statements))
+    return _gathered(statements)
 
 
 def _attempts(source: str) -> Iterator[Statement | SpecError]:
@@ -144,8 +144,27 @@ def _labelled(label: str, text: str) -> Formula:
     )
 
 
-def _checked(statements: Iterable[Statement]) -> Spec:
+def _gathered(statements: Iterable[Statement]) -> Spec:
+    """Only now is it known whether `a + b = 1` adds up outcomes or restricts `:=` names. An outcome wins."""
     spec = Spec(tuple(statements))
+    defined = {definition.name for definition in spec.of(Definition)}
+    if not (defined and spec.of(AddingUp)):
+        return spec
+    named = (expr for s in spec.statements if not isinstance(s, AddingUp) for expr in _outcomes_named(s))
+    outcomes = {*(outcome.name for outcome in spec.outcomes), *map(name_of, named)}  # under `by`, only those in use
+
+    def read(statement: Statement) -> Statement:
+        if isinstance(statement, AddingUp):
+            for term in statement.outcomes:
+                if name_of(term) not in outcomes and not defined.isdisjoint(walk(term)):
+                    return Restriction(statement.equation, span=statement.span)
+        return statement
+
+    return Spec(tuple(map(read, spec.statements)))
+
+
+def _checked(statements: Iterable[Statement]) -> Spec:
+    spec = _gathered(statements)
     for check in (_absent, _repeated):
         for error in check(spec):
             raise error

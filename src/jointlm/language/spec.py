@@ -45,6 +45,11 @@ class AddingUp(Node):
     outcomes: tuple[Expr, ...]
     total: float
 
+    @property
+    def equation(self) -> Equation:
+        number = Unary("-", Number(-self.total)) if self.total < 0 else Number(abs(self.total))
+        return Equation((Sum(self.outcomes, ("+",) * len(self.outcomes), span=self.span), number), span=self.span)
+
 
 @dataclass(frozen=True, slots=True)
 class Definition(Node):
@@ -188,9 +193,8 @@ def statement_text(statement: Statement) -> str:
             return f"{text(label)}: {formula}" if label else formula
         case FreeCovariance(expr) | Restriction(expr) | Options(expr):
             return text(expr)
-        case AddingUp(outcomes, total):
-            number = Unary("-", Number(-total)) if total < 0 else Number(abs(total))
-            return text(Equation((Sum(outcomes, ("+",) * len(outcomes)), number)))
+        case AddingUp():
+            return text(statement.equation)
         case Definition(name, expression):
             return f"{text(name)} := {text(expression)}"
         case PlannedTest(name, equations):
