@@ -82,6 +82,39 @@ def test_weights_and_clusters_may_not_vary_within_a_unit(statement):
         jointlm.fit(f"{FIRMS}; {statement}(size)", firms().assign(size=np.arange(60) % 7 + 1))
 
 
+UNITS = {
+    "dates": lambda year: pd.to_datetime(year.astype(str)),
+    "text": lambda year: year.astype(str) + "-Q1",
+    "categories": lambda year: pd.Categorical(year, range(1930, 1960)),
+}
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_lags_stop_at_a_levels_gaps_whatever_the_units_are(unit, tmp_path):
+    spec, rows = "invest ~ scale(lag(value)) + diff(capital, 2); by(firm, unit = year)", firms().drop([25, 50, 51])
+    labelled = rows.assign(year=UNITS[unit](rows.year))
+    got, wanted = quiet_fit(spec, labelled, method="ols"), quiet_fit(spec, rows, method="ols")
+    assert_same_numbers(got, wanted)
+    got.save(tmp_path / "fit")
+    assert_allclose(jointlm.load(tmp_path / "fit").predict(labelled).dropna(), wanted.predict(rows).dropna())
+
+
+def test_labelled_units_that_a_formula_reads_allow_lags_only_without_gaps():
+    spec, rows = 'invest ~ lag(value) + I(year == "1945-Q1"); by(firm, unit = year)', firms()
+    wanted = quiet_fit(spec.replace('"1945-Q1"', "1945"), rows)
+    rows["year"] = UNITS["text"](rows.year)
+    assert_same_numbers(quiet_fit(spec, rows), wanted)
+    with pytest.raises(jointlm.DataError, match="gaps that 'GE' has"):
+        quiet_fit(spec, rows.drop(25))
+
+
+def test_a_vector_from_env_is_a_column_under_by():
+    spec, rows = "invest ~ size; by(firm, unit = year)", firms()
+    size = pd.Categorical(np.resize(["small", "large"], 60), ["small", "large"])
+    got = quiet_fit(spec, rows, env={"size": size, "unused": [[1], [1, 2]]})
+    assert_same_fit(got, quiet_fit(spec, rows.assign(size=size)))
+
+
 @pytest.mark.parametrize("k", [1, 2])
 @pytest.mark.parametrize("function", ["lag", "diff"])
 def test_lags_follow_the_unit_within_each_level_and_stop_at_gaps(function, k):
@@ -110,6 +143,11 @@ def test_klein_with_lags_is_systemfit_with_lagged_columns():
 def test_the_default_with_instruments_is_3sls_and_a_common_list_can_be_written_per_outcome():
     each = "; ".join(f"{line} | income + farmPrice + trend" for line in MARKET.split(";"))
     assert_same_fit(example("kmenta"), quiet_fit(each, datasets.load("kmenta"), method="3sls"), rtol=1e-9)
+
+
+def test_the_dot_of_ivreg_is_refused():
+    with pytest.raises(jointlm.SpecError, match="ivreg"):
+        jointlm.fit("consump ~ price + income | . - price + trend", datasets.load("kmenta"))
 
 
 def test_too_few_instruments_is_an_error_that_names_the_outcome():
@@ -227,6 +265,17 @@ def test_a_mean_is_over_the_rows_used():
     cars = datasets.load("mtcars")
     fit = quiet_fit(f"{CARS}; subset(cyl > 4); scaled := mpg[wt] * mean(wt)", cars)
     assert_allclose(fit.estimate("scaled").estimate, fit.params["mpg", "wt"] * cars.wt[cars.cyl > 4].mean(), rtol=1e-12)
+
+
+def test_a_mean_of_a_name_that_is_both_a_column_and_a_quantity_is_an_error():
+    with pytest.raises(jointlm.SpecError, match="fits two things"):
+        jointlm.fit(f"{CARS}; wt := mpg[wt]; scaled := wt * mean(wt)", datasets.load("mtcars"))
+
+
+def test_a_sum_of_derived_quantities_is_a_restriction():
+    cars = datasets.load("mtcars")
+    got = quiet_fit(f"{CARS}; a + b = -1; a := mpg[wt]; b := qsec[wt]", cars)
+    assert_same_fit(got, quiet_fit(f"{CARS}; mpg[wt] + qsec[wt] = -1", cars))
 
 
 @pytest.mark.parametrize(("method", "count"), [("ml", 32), ("reml", 30)])

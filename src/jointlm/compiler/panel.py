@@ -53,10 +53,11 @@ class Panel:
     chunk: Chunk
     group: Key
     unit: Key
+    in_formulas: bool  # whether a formula reads the unit's column
     keep: Mask | None = None  # the rows that `subset` and the like leave
 
     @classmethod
-    def read(cls, by: By, source: Source, request: Request) -> "Panel":
+    def read(cls, by: By, source: Source, request: Request, in_formulas: bool) -> "Panel":
         for name in (by.group, by.unit):
             if name.text not in source.names:
                 raise SpecError(f"no column {name.text!r}. {nearest(name.text, source.names)}".strip(), name.span)
@@ -65,7 +66,7 @@ class Panel:
         labels = request.labels | (keys - set(request.names))
         chunk = source.gather(Request(names, labels, texts=request.texts), "by(…)")
         group, unit = (Key.of(chunk.columns[name.text], name.text) for name in (by.group, by.unit))
-        return cls(by, source, chunk, group, unit)
+        return cls(by, source, chunk, group, unit, in_formulas)
 
     @property
     def placed(self) -> Mask:
@@ -73,8 +74,14 @@ class Panel:
 
     @property
     def along(self) -> str | None:
-        """The column that `lag` follows, if its gaps can be seen."""
-        return None if isinstance(self.chunk.columns[self.by.unit.text], Coded) else self.by.unit.text
+        """The column that `lag` follows. `part` turns labels there into numbers, unless a formula needs them."""
+        labelled = isinstance(self.chunk.columns[self.by.unit.text], Coded)
+        return None if labelled and self.in_formulas else self.by.unit.text
+
+    @cached_property
+    def _periods(self) -> Array:
+        """For each unit, its place among those that any level has."""
+        return np.cumsum(np.bincount(self.unit.codes[self.placed], minlength=len(self.unit.values)) > 0, dtype=float)
 
     def check_order(self) -> None:
         """`lag` needs units in the order of time. Sorted text is not: `Apr` comes first, and `w10` before `w2`."""
@@ -90,6 +97,13 @@ class Panel:
                 "that count the periods, dates that begin with the year, or a categorical in the order of time.",
                 self.by.span,
             )
+        for level, rows in self.parts.items():
+            if not self.along and (np.diff(self._periods[self.unit.codes[rows]]) > 1).any():
+                raise DataError(
+                    f"lag and diff cannot see the gaps that {level!r} has in {units.name} while a formula reads that "
+                    "column too. Give the formula a copy of it.",
+                    self.by.span,
+                )
 
     @cached_property
     def parts(self) -> dict[str, Index]:
@@ -104,7 +118,10 @@ class Panel:
         return dict(zip(map(str, self.group.values), np.split(rows, ends[:-1]), strict=False))
 
     def part(self, rows: Index) -> Chunk:
-        return Chunk({name: take(column, rows) for name, column in self.chunk.columns.items()}, 0, len(rows))
+        columns = {name: take(column, rows) for name, column in self.chunk.columns.items()}
+        if self.along and isinstance(columns[self.along], Coded):
+            columns[self.along] = self._periods[self.unit.codes[rows]]
+        return Chunk(columns, 0, len(rows))
 
     def where(self, rows: Index) -> Callable[[int], str]:
         return lambda position: self.source.where(int(rows[position]))

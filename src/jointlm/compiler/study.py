@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from jointlm.compiler.encoding import Encoding, Expanded, check_count, check_number, encode, expand_outcomes
 from jointlm.compiler.formula import Categorical, Numeric, Variables, freeze
+from jointlm.compiler.formula.values import as_column
 from jointlm.compiler.panel import Chosen, Panel, choose, widen
 from jointlm.compiler.raw import RawColumns
 from jointlm.compiler.rows import BadRow, Selection, Table, WideReader, fault_at, find_gaps
-from jointlm.core.linalg import Index
-from jointlm.data import Source, from_columns
+from jointlm.data import Source, from_columns, take
+from jointlm.data.memory import to_pandas
 from jointlm.errors import DataError, SpecError, listing
-from jointlm.language import By, Expr, Spec, text
+from jointlm.language import By, Expr, Formula, Name, Spec, text, walk
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Study:
 
 
 def first_look(spec: Spec, source: Source, env: Mapping[str, object]) -> Study:
+    _refuse_dot_after_bar(spec)
     expanded, dot = expand_outcomes(spec, source.names)
     selection = Selection(*map(spec.directive, ("subset", "weights", "cluster")))
     scope = freeze([*_expressions(expanded), *selection.expressions], source, env, keys=selection.keys)
@@ -43,8 +44,9 @@ def first_look(spec: Spec, source: Source, env: Mapping[str, object]) -> Study:
         check_number(selection.weights, scope.kinds[selection.weights], "Weights")
     warnings = _idle_powers(expanded, scope)
     if spec.by:
-        panel = Panel.read(spec.by, source, scope.request)
-        return _by_level(spec, spec.by, expanded, dot, panel, _choose(panel, selection, env), env, warnings)
+        panel = Panel.read(spec.by, source, scope.request, _in_formulas(spec, spec.by.unit))
+        chosen, vectors = _choose(panel, selection, env), scope.state()["vectors"]
+        return _by_level(spec, spec.by, expanded, dot, panel, chosen, env, vectors, warnings)
     encoding = encode(spec, expanded, dot, [scope])
     return Study(
         encoding, source, env, Table(source, scope.request, WideReader(encoding, scope, selection)), None, warnings
@@ -59,10 +61,25 @@ def variables_in(encoding: Encoding, source: Source, variables: set[int]) -> Tab
         raise DataError(f"the new data have no column {listing(map(repr, absent))}, which the model needs.")
     if not (by := encoding.spec.by):
         return Table(source, scopes[0].request, WideReader(encoding, scopes[0], Selection()))
-    panel = Panel.read(by, source, scopes[0].request)
+    request, in_formulas = scopes[0].request, _in_formulas(encoding.spec, by.unit)
+    if not in_formulas:  # only `lag` asks for it, and it may hold dates
+        request = replace(request, labels=request.labels | {by.unit.text})
+    panel = Panel.read(by, source, request, in_formulas)
     if unseen := [name for name, rows in panel.parts.items() if len(rows) and name not in encoding.levels]:
         raise DataError(f"{by.group.text} has {listing(map(repr, unseen))}, which the fit did not see.")
     return widen(panel, encoding, scopes, Chosen(panel.placed))
+
+
+def _refuse_dot_after_bar(spec: Spec) -> None:
+    dot = Name(".")
+    for formula in spec.of(Formula):
+        if formula.instruments and dot in walk(formula.instruments) and dot not in walk(formula.right):
+            cause = "after |, a dot is the predictors in R's ivreg, but would be every column here. Write them out."
+            raise SpecError(cause, formula.instruments.span)
+
+
+def _in_formulas(spec: Spec, column: Name) -> bool:
+    return any(column in walk(side) for o in spec.outcomes for side in (o.left, o.right, o.instruments) if side)
 
 
 def _expressions(expanded: list[Expanded]) -> list[Expr]:
@@ -98,6 +115,7 @@ def _by_level(
     panel: Panel,
     chosen: Chosen,
     env: Mapping[str, object],
+    vectors: list[str],  # the names in `env` that have a value for each row
     warnings: tuple[str, ...],
 ) -> Study:
     """Each level is frozen on its own rows, as if its variables were columns of a wide table."""
@@ -106,10 +124,12 @@ def _by_level(
     chosen_parts = {name: rows for name, rows in parts.items() if chosen.keep[rows].any()}
     check_count(len(chosen_parts) * len(expanded))
     scopes: dict[str, Variables] = {}
+    columns = {key: as_column(env[key], key, f"env[{key!r}]") for key in vectors}
     for name, rows in chosen_parts.items():
         part = panel.part(rows)
         source = from_columns(part.columns, where=panel.where(rows))
-        scope = freeze(_expressions(expanded), source, _env_at(env, rows, panel.chunk.size), unit=panel.along)
+        own = {key: to_pandas(take(column, rows)) for key, column in columns.items()}
+        scope = freeze(_expressions(expanded), source, {**env, **own}, unit=panel.along)
         values = scope.evaluate(part)
         for equation in expanded:
             gaps = find_gaps([values[expr] for expr in equation.expressions()])[0]
@@ -125,8 +145,3 @@ def _by_level(
     encoding = encode(spec, expanded, dot, list(scopes.values()), list(scopes))
     table = widen(panel, encoding, encoding.scopes, chosen)
     return Study(encoding, panel.source, env, table, replace(panel, keep=chosen.keep), warnings, notes)
-
-
-def _env_at(env: Mapping[str, Any], rows: Index, size: int) -> dict[str, object]:
-    """The caller's values, with those that have one for each row cut down to these rows."""
-    return {name: np.asarray(value)[rows] if np.shape(value)[:1] == (size,) else value for name, value in env.items()}
