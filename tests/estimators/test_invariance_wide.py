@@ -5,13 +5,14 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from agreement import assert_same_fit, quiet_fit
 from numpy.testing import assert_allclose
 
 import jointlm
 from jointlm.compiler import tally
-from jointlm.data import memory
+from jointlm.data import Request, memory, open_source
 
 METHODS = ["reml", "ml", "sur", "ols", "2sls", "3sls"]
 VCOVS = ["model", "cr0", "cr1", "cr2", "cr3", "hac", "bootstrap"]
@@ -36,8 +37,12 @@ def data(n=144):
 
 def fit(method, vcov, rows, a="x + g", b="x + z", tie=TIE, order=1):
     instruments = [" | i + j + x + g", " | i + x + z"] if method.endswith("sls") else ["", ""]
-    statements = [f"a ~ p + {a} + offset(o){instruments[0]}", f"b ~ {b}{instruments[1]}", tie, "weights(w)"]
-    statements += ["subset(i < 2)"] + ["cluster(site)"] * vcov.startswith("cr")
+    statements = [f"a ~ p + {a} + offset(o){instruments[0]}", f"b ~ {b}{instruments[1]}", tie]
+    return fitted(method, vcov, statements, rows, order)
+
+
+def fitted(method, vcov, statements, rows, order=1):
+    statements = [*statements, "weights(w)", "subset(i < 2)"] + ["cluster(site)"] * vcov.startswith("cr")
     extra = {"hac": {"lags": 2}, "bootstrap": {"draws": 5}}.get(vcov, {})
     return quiet_fit("\n".join(statements[::order]), rows, method=method, vcov=vcov, **extra)
 
@@ -68,11 +73,29 @@ def test_coding_of_a_factor(method, vcov):
     assert_allclose([got.bse[slopes], got.df[slopes]], [wanted.bse[slopes], wanted.df[slopes]], rtol=1e-6)
 
 
-def test_chunk_size_and_input_library(method, vcov, monkeypatch):
+def test_chunk_size(method, vcov, monkeypatch):
     wanted = plain(method, vcov)
     monkeypatch.setattr(memory, "CHUNK_ROWS", 37)
     monkeypatch.setattr(tally, "_BLOCK", 1)
-    assert_same_fit(fit(method, vcov, pl.from_pandas(data())), wanted)
+    assert len(list(open_source(data()).chunks(Request(("x",))))) == 4
+    assert_same_fit(fit(method, vcov, data()), wanted)
+
+
+def test_input_library(method, vcov, tmp_path):
+    """The cases take the libraries and files in turn."""
+    rows = data()
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    rows.to_parquet(tmp_path / "rows.parquet")
+    inputs = [pl.from_pandas(rows), pa.table(rows), rows.to_dict("list"), *sorted(tmp_path.iterdir())]
+    assert_same_fit(fit(method, vcov, inputs[CASES.index((method, vcov)) % len(inputs)]), plain(method, vcov))
+
+
+def test_long_or_wide(method, vcov):
+    wide = data().assign(id=range(144))
+    long = wide.melt([name for name in wide if name not in ("a", "b")], ["a", "b"], "outcome", "y").dropna(subset="y")
+    right, rest = "p + z + g" + " | i + j + z + g" * method.endswith("sls"), "same(*[z])"
+    got = fitted(method, vcov, [f"y ~ {right}", "by(outcome, unit = id)", rest], long.sample(frac=1, random_state=0))
+    assert_same_fit(got, fitted(method, vcov, [f"cbind(a, b) ~ {right}", rest], wide))
 
 
 def test_a_restriction_is_its_substituted_model(method, vcov):
