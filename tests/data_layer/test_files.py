@@ -103,6 +103,8 @@ def test_standard_input_can_be_read_twice(either_way, monkeypatch):
     [
         ("x;y\n1,234;1\n2;1\n", "line 2 .*'1,234'.*decimal=','"),
         ("x;y\n1,5;2.5\n2;1\n", "line 2 .*'1,5'.*decimal=','"),
+        ("x;y\n1,5;1\n2,5;1\n1.304,4;1\n", "line 4 .*Remove the marks between thousands"),
+        ("x;y\n" + "1;1,5\n" * 200 + "2.5;1\n", "line 202 .*read with decimal commas"),
         ("Sales\nfirm,2020,2021\na,1,2\n", "title.*skip"),
         ("Sales,,\nfirm,2020,2021\na,1,2\n", "title.*skip"),
         ("Title\n\nx,y\n1,2\n2,2\n.,3\n", "line 6 "),

@@ -63,13 +63,12 @@ def test_a_stray_at_either_end(store, values):
         rows_with_history(store(pd.DataFrame({"x": values})), Request(("x",)))
 
 
-@pytest.mark.parametrize("labels", [frozenset(), frozenset("x")])
-@pytest.mark.parametrize("late", ["Né", "né.", "ne\u0301", "ｎé"])
+@pytest.mark.parametrize(("late", "labels"), [("Né.", ""), ("ｎe\u0301", "x")])
 def test_a_level_spelt_in_two_ways_is_a_warning(store, late, labels):
     data = pd.DataFrame({"x": ["né"] * (N - 1) + [late]})
     for source in (store(data), open_source(data)):
         with pytest.warns(ModelWarning, match=f"'né' and '{late}'"):
-            rows_with_history(source, Request(("x",), labels))
+            rows_with_history(source, Request(("x",), frozenset(labels)))
 
 
 @pytest.mark.parametrize(
@@ -122,11 +121,13 @@ def test_columns_of_text_files_are_kept_if_they_are_short(streaming, tmp_path, m
     monkeypatch.setattr(streamed, "KEPT_CELLS", LATE.size)
     LATE.to_csv(path := tmp_path / "d.csv", index=False)
     request, source, memory = Request(tuple(LATE), LABELS, 2), open_source(path), open_source(LATE)
-    assert rows_with_history(source, request) == rows_with_history(memory, request)
+    assert (
+        rows_with_history(source, request) == rows_with_history(source, request) == rows_with_history(memory, request)
+    )
     path.unlink()
     assert fingerprint(source, request) == fingerprint(memory, request)
     with pytest.raises(DataError, match="has changed"):
-        column(source, "site")  # in another role, and one column too many
+        column(source, "site")  # in another role
 
 
 def test_a_dask_frame_must_give_the_same_numbers_in_each_pass():

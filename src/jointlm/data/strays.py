@@ -16,7 +16,8 @@ from jointlm.errors import DataError, ModelWarning
 _NUMBER = {mark: re.compile(rf"\s*[-+]?([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][-+]?[0-9]+)?\s*") for mark in ".,"}
 _DRESSED = re.compile(r"[\s<>=≤≥~$€£¥(+−–-]*(\d+([,.'’\s]\d{3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?[\s%$€£¥*)-]*")
 _PLACEHOLDER = re.compile(r"\s*(\W*|\.[a-z]|#.*|n[./]?a\.?|nan|null|missing|-?inf)\s*", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*,\d+([eE][-+]?\d+)?\s*")
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
+_GROUPED = re.compile(r"\s*[-+]?\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?\s*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY_AND_MONTH = rf"\d\d?[-/.]\d\d?[-/.]|\d\d?[-. ]*{_MONTH}[- ]?|{_MONTH} \d\d?,? "
 DATE = re.compile(rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|({_DAY_AND_MONTH})(\d{{4}}|\d\d))([ T]\d\d?:.*)?", re.IGNORECASE)
@@ -111,6 +112,10 @@ def _careless_spellings(levels: Sequence[str]) -> Iterator[str]:
 def stray_error(name: str, cell: str, place: str) -> DataError:
     if _DECIMAL_COMMA.fullmatch(cell):
         mend = "If that is a decimal comma, read the file with decimal=','; remove commas between thousands"
+    elif _GROUPED.fullmatch(cell):
+        mend = "Remove the marks between thousands"
+    elif _NUMBER["."].fullmatch(cell):
+        mend = "The file is being read with decimal commas; if it has points, read it with decimal='.'"
     elif _PLACEHOLDER.fullmatch(cell):
         mend = f"If it means missing, empty the cell or read the file with na=[{cell!r}]"
     else:

@@ -66,6 +66,7 @@ class Streamed(InPieces):
         super().__init__(names)
         self._file, self._stamp = file, stamp
         self._kept: dict[Plan, Column] = {}
+        self._seen: set[Plan] = set()
 
     @abstractmethod
     def _tables(self, positions: Sequence[int]) -> Generator[Any, None, None]:
@@ -122,9 +123,10 @@ class Streamed(InPieces):
         return self._fold(request, lambda piece: summarise(self._chunk(plans, piece)), merge)
 
     def _held(self, plans: list[Plan]) -> Chunk | None:
-        """The whole columns, once a pass has shown that they are short enough to keep."""
+        """The whole columns, if they are short enough to keep and are not being read for the first time."""
+        again, self._seen = self._seen.issuperset(plans), self._seen.union(plans)
         new = [plan for plan in plans if plan not in self._kept]
-        if not self._slow or self.size is None or self.size * (len(self._kept) + len(new)) > KEPT_CELLS:
+        if not (self._slow and again) or self.size is None or self.size * (len(self._kept) + len(new)) > KEPT_CELLS:
             return None
         if new:
             request = Request(tuple(plan.name for plan in new))

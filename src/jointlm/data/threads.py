@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 _MOST_THREADS = 8  # each holds a chunk, and beyond this many they queue for memory and the GIL
 _lock = threading.Lock()
-_holders = 0
+_holders: list[int] = []  # a thread for each hold
 _before: list[int] = []
 
 
@@ -44,20 +44,22 @@ def _set_blas_threads(counts: Iterable[int]) -> None:
 def single_blas_thread() -> Iterator[None]:
     """Hold BLAS at one thread.
 
-    MKL has a setting for each thread, so every holder sets it. OpenBLAS has one for the whole process, so only the last
+    MKL has a setting for each thread, so every thread sets it. OpenBLAS has one for the whole process, so only the last
     to leave restores it.
     """
-    global _holders, _before
+    global _before
+    thread = threading.get_ident()
     with _lock:
         if not _holders:
             _before = [library.get_num_threads() for library in _blas_libraries()]
-        _set_blas_threads(repeat(1))
-        _holders += 1
+        if thread not in _holders:
+            _set_blas_threads(repeat(1))
+        _holders.append(thread)
     try:
         yield
     finally:
         with _lock:
-            _holders -= 1
+            _holders.remove(thread)
             if not _holders:
                 _set_blas_threads(_before)
 
