@@ -68,7 +68,7 @@ def _covariances(restricted: Restricted) -> tuple[Mask, Mask]:
     """
     structure, embed = restricted.structure, np.abs(restricted.embed)
     covary = embed @ (structure.live | (structure.origin != 0)) @ embed.T > 0
-    return covary, _closure(covary) & (embed @ structure.live).any(axis=1)[:, None]
+    return covary, _closure(covary) & (embed @ structure.live.any(axis=1, keepdims=True) > 0)
 
 
 def _not_recursive(names: tuple[str, ...], covary: Mask, k: int, j: int) -> str:
@@ -80,7 +80,7 @@ def _not_recursive(names: tuple[str, ...], covary: Mask, k: int, j: int) -> str:
             f". Unless {pair(k, j)} is 0 it is endogenous. "
             f"Give instruments(…) that leave it out, or write {pair(k, j)} = 0 for a recursive system"
         )
-    others = np.flatnonzero(covary[j] & (np.arange(len(names)) != j))
+    others = np.flatnonzero(covary[j] & (np.arange(len(names)) != j)).tolist()
     return (
         f". {pair(k, j)} is 0, but {listing(pair(m, j) for m in others)} links their errors, so the standard errors "
         f"would be too small. Leave no chain of covariances between {names[k]} and {names[j]}, or give instruments(…)"
