@@ -63,3 +63,8 @@ def test_what_each_level_scales_for_itself_cannot_be_tied(term):
     rows = noise(40, "a", "x").assign(f=list("AB") * 20, t=np.arange(40) // 2)
     with pytest.raises(jointlm.SpecError, match="each level's own rows"):
         jointlm.fit(f"a ~ {term}; by(f, unit = t); same(*[{term}])", rows)
+
+
+def test_a_constant_is_no_term():
+    with pytest.raises(jointlm.SpecError, match="FALSE is a constant"):
+        jointlm.fit("y ~ x + FALSE", {"x": [1, 2, 3], "y": [1, 3, 2]})

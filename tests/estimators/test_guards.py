@@ -127,7 +127,16 @@ GRANDCHILD = "pain ~ trt; mood ~ pain + dose; rest ~ mood + age; cov(pain, rest)
 
 @pytest.mark.parametrize("method", ["reml", "ml"])
 @pytest.mark.parametrize(
-    "spec", [CYCLE, f"{CYCLE}; cov(*) = 0", TWICE, CHILD, GRANDCHILD, "exp(pain) ~ trt; mood ~ I(pain^2)"]
+    "spec",
+    [
+        CYCLE,
+        f"{CYCLE}; cov(*) = 0",
+        TWICE,
+        CHILD,
+        GRANDCHILD,
+        "exp(pain) ~ trt; mood ~ I(pain^2)",
+        "pain ~ trt; mood ~ lag(pain, 0)",
+    ],
 )
 def test_endogeneity_is_an_error(spec, method):
     with pytest.raises(JointlmError, match=says("pain", "instruments")):

@@ -230,7 +230,7 @@ def test_bad_variables_are_refused(text, message):
 @pytest.mark.parametrize(
     "right",
     [
-        *("1 / x", "x + 2", "x^0.5", "'x'", "x - offset(z)", "x:offset(z)", "x + y", "x + FALSE"),
+        *("1 / x", "x + 2", "x^0.5", "'x'", "x - offset(z)", "x:offset(z)", "x + y"),
         pytest.param("*".join(f"x{i}" for i in range(40)), id="crossed"),
         pytest.param("(.)^1000000000", id="power"),
     ],

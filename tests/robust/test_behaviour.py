@@ -76,6 +76,8 @@ def test_under_by_the_lags_follow_the_units():
     alone = quiet_fit("invest ~ value", firms[firms.firm == "Chrysler"], vcov="hac", lags=2)
     assert_allclose(fit.bse["Chrysler"], alone.bse, rtol=1e-10)
     assert "2 lags, 20 units" in fit._result.errors
+    with pytest.raises(jointlm.DataError, match='"hac" cannot follow year'):  # w10 sorts before w2
+        quiet_fit(spec, firms.assign(year="w" + (firms.year - 1934).astype(str)), vcov="hac", method="ols")
 
 
 @pytest.mark.parametrize("vcov", ["cr2", "hac"])

@@ -83,25 +83,28 @@ class Panel:
         """For each unit, its place among those that any level has."""
         return np.cumsum(np.bincount(self.unit.codes[self.placed], minlength=len(self.unit.values)) > 0, dtype=float)
 
-    def check_order(self) -> None:
-        """`lag` needs units in the order of time. Sorted text is not: `Apr` comes first, and `w10` before `w2`."""
+    def check_order(self, follower: str, counted: bool = False) -> None:
+        """Units must be in the order of time. Sorted text is not: `Apr` comes first, and `w10` before `w2`."""
         column, units = self.chunk.columns[self.by.unit.text], self.unit.values
         if isinstance(column, Coded):
             shapes = {re.sub(r"\d", "0", label) for label in units}
             ordered = column.kind != "text" or (len(shapes) == 1 and shapes.pop().startswith("0000"))
         else:
-            ordered = units.dtype.kind == "i"
+            ordered = units.dtype.kind == "i" or not counted
         if len(units) > 1 and not ordered:
             raise DataError(
-                f"lag and diff cannot follow {self.by.unit.text}, which holds {listing(units, 4)}. Use whole numbers "
+                f"{follower} cannot follow {self.by.unit.text}, which holds {listing(units, 4)}. Use whole numbers "
                 "that count the periods, dates that begin with the year, or a categorical in the order of time.",
                 self.by.span,
             )
+
+    def check_lags(self) -> None:
+        self.check_order("lag and diff", counted=True)
         for level, rows in self.parts.items():
             if not self.along and (np.diff(self._periods[self.unit.codes[rows]]) > 1).any():
                 raise DataError(
-                    f"lag and diff cannot see the gaps that {level!r} has in {units.name} while a formula reads that "
-                    "column too. Give the formula a copy of it.",
+                    f"lag and diff cannot see the gaps that {level!r} has in {self.by.unit.text} while a formula reads "
+                    "that column too. Give the formula a copy of it.",
                     self.by.span,
                 )
 
@@ -211,7 +214,7 @@ def choose(panel: Panel, selection: Selection, scope: Variables) -> Chosen:
 def widen(panel: Panel, encoding: Encoding, scopes: Sequence[Variables], chosen: Chosen) -> Table:
     """The table of units. A level that has no row for a unit is missing there."""
     if scopes[0].request.history:
-        panel.check_order()
+        panel.check_lags()
     units, parts = len(panel.unit.values), panel.parts
     values: list[Values | None] = [None] * len(encoding.variables)
     lost, present = Counter[tuple[int, str]](), np.zeros((len(scopes), units), bool)

@@ -34,8 +34,8 @@ class Study:
 
 
 def first_look(spec: Spec, source: Source, env: Mapping[str, object]) -> Study:
-    _refuse_dot_after_bar(spec)
     expanded, dot = expand_outcomes(spec, source.names)
+    _refuse_false_friends(spec, expanded)
     selection = Selection(*map(spec.directive, ("subset", "weights", "cluster")))
     scope = freeze([*_expressions(expanded), *selection.expressions], source, env, keys=selection.keys)
     if selection.subset and not getattr(scope.kinds[selection.subset], "logical", False):
@@ -70,7 +70,11 @@ def variables_in(encoding: Encoding, source: Source, variables: set[int]) -> Tab
     return widen(panel, encoding, scopes, Chosen(panel.placed))
 
 
-def _refuse_dot_after_bar(spec: Spec) -> None:
+def _refuse_false_friends(spec: Spec, expanded: list[Expanded]) -> None:
+    """What means something else in R. The check is made here so that it stops a new fit, and not a saved one."""
+    for expr in _expressions(expanded):
+        if isinstance(expr, Name) and expr.constant:
+            raise SpecError(f"{expr.text} is a constant, not a term. For a column, write `{expr.text}`.", expr.span)
     dot = Name(".")
     for formula in spec.of(Formula):
         if formula.instruments and dot in walk(formula.instruments) and dot not in walk(formula.right):

@@ -84,7 +84,7 @@ def invert_triangle(T: Array, lower: bool = False) -> Array:
     inverse, singular = lapack.dtrtri(T, lower=lower) if len(T) else (T, False)
     if singular:
         raise np.linalg.LinAlgError
-    return inverse  # type: ignore[no-any-return]
+    return inverse
 
 
 def cholesky(A: Array) -> Array:

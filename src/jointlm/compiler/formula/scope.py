@@ -15,7 +15,7 @@ from jointlm.compiler.formula.steps import Step
 from jointlm.compiler.formula.values import Type, as_column, conform, length, type_of
 from jointlm.data import Coded, Column, Request, Source
 from jointlm.errors import DataError, SpecError, listing, nearest
-from jointlm.language import Binary, Call, Expr, Name, Paren, String
+from jointlm.language import Binary, Call, Expr, Name, Number, Paren, String
 from jointlm.language.functions import builtin
 
 _Constants = dict[str, tuple[Type, float]]
@@ -54,13 +54,15 @@ def uses(
         return
     function = expr.function.text if isinstance(expr, Call) else ""
     called = None if callable(functions.get(function)) else builtin(function)
-    for parameter, operand in operands(expr, functions):
+    inside = operands(expr, functions)
+    lagged |= called == "lag" and ("k", Number(0)) not in inside
+    for parameter, operand in inside:
         if isinstance(expr, Paren) or called == "I" or (called, parameter) == ("lag", "x"):
             as_label = label
         else:
             as_label = (called in _TAKE_LABELS and parameter in ("x", "...")) or _compares_with_text(expr)
         table = isinstance(expr, Binary) and expr.op == "%in%" and operand is expr.right
-        yield from uses(operand, functions, as_label, lagged or called == "lag", table or parameter in TAKE_CONSTANTS)
+        yield from uses(operand, functions, as_label, lagged, table or parameter in TAKE_CONSTANTS)
 
 
 def _compares_with_text(expr: Expr) -> bool:

@@ -107,8 +107,6 @@ class _Algebra:
                 return columns
             case Number():
                 raise SpecError("the only numbers among terms are 0 and 1. Put arithmetic inside I(...).", expr.span)
-            case Name(name, constant=True):
-                raise SpecError(f"{name} is a constant, not a term. For a column, write `{name}`.", expr.span)
             case String():
                 raise SpecError("quoted text is not a term. Put a column's name in backticks.", expr.span)
         if not adding and _is_offset(expr):  # R would add it all the same

@@ -55,6 +55,8 @@ class Robust:
 
 def robust_covariance(solution: Solution, plain: Coefficients) -> Robust:
     options, structure = solution.options, solution.restricted.structure
+    if options.vcov == "hac" and (panel := solution.problem.study.panel):
+        panel.check_order('vcov="hac"')
     clusters, linearised, failed = clusters_of(solution), linearise(solution), 0
     root, p = linearised.root, linearised.influence.size
     errors: SigmaErrors = NoSigmaErrors(structure.live)
