@@ -35,9 +35,10 @@ class Study:
 
 def first_look(spec: Spec, source: Source, env: Mapping[str, object]) -> Study:
     expanded, dot = expand_outcomes(spec, source.names)
-    _refuse_false_friends(spec, expanded)
+    expressions = _expressions(expanded)
+    _refuse_false_friends(spec, expressions)
     selection = Selection(*map(spec.directive, ("subset", "weights", "cluster")))
-    scope = freeze([*_expressions(expanded), *selection.expressions], source, env, keys=selection.keys)
+    scope = freeze([*expressions, *selection.expressions], source, env, keys=selection.keys)
     if selection.subset and not getattr(scope.kinds[selection.subset], "logical", False):
         raise SpecError('subset(…) needs a condition, such as age >= 18 or sex == "f".', selection.subset.span)
     if selection.weights:
@@ -70,9 +71,9 @@ def variables_in(encoding: Encoding, source: Source, variables: set[int]) -> Tab
     return widen(panel, encoding, scopes, Chosen(panel.placed))
 
 
-def _refuse_false_friends(spec: Spec, expanded: list[Expanded]) -> None:
+def _refuse_false_friends(spec: Spec, expressions: list[Expr]) -> None:
     """What means something else in R. The check is made here so that it stops a new fit, and not a saved one."""
-    for expr in _expressions(expanded):
+    for expr in expressions:
         if isinstance(expr, Name) and expr.constant:
             raise SpecError(f"{expr.text} is a constant, not a term. For a column, write `{expr.text}`.", expr.span)
     dot = Name(".")
