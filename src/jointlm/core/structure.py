@@ -76,9 +76,16 @@ class Structure:
         """The θ of a matrix that `unfold` made."""
         return change[self.a[self.free], self.b[self.free]]
 
+    @cached_property
+    def _few(self) -> Array | None:
+        """(m, q, q): the S_r, if ties leave so few that sums over them are quicker than sums over entries."""
+        return self.unfold(np.eye(self.size)) if self.size * len(self.origin) < len(self.a) else None
+
     def pairing(self, W: Array, F: Array) -> Array:
         """(m, m): the sum over g of tr(W_g S_r F_g S_s), for symmetric W_g and F_g."""
         G, q, _ = W.shape
+        if self._few is not None:
+            return self.fold(np.array([(W @ S @ F).sum(axis=0) for S in self._few]))
         left, right = np.concatenate([F, W]).transpose(1, 2, 0), np.concatenate([W, F]).transpose(1, 0, 2)
         rows = [self.fold(left[self.b[at]] @ right[self.a[at]]) for at in batches(len(self.a), q * max(q, 2 * G))]
         return self.tie(np.concatenate(rows).T * self.half)
@@ -86,6 +93,8 @@ class Structure:
     def enclose(self, w: Array, W: Array) -> Array:
         """(G, q, q): the sum over r and s of w_rs S_r W_g S_s."""
         G, q, _ = W.shape
+        if self._few is not None:
+            return sum((S @ W @ mixed for S, mixed in zip(self._few, self.unfold(w), strict=True)), np.zeros_like(W))
         by_entry = (w if self.ties is None else self.ties @ w) * self.half[:, None]
         out, rows = np.zeros((q, G * q)), W.swapaxes(0, 1)
         for at in batches(len(self.a), q * max(q, G)):
