@@ -142,16 +142,14 @@ def _separately(solution: Solution) -> _Figures:
 
 def _refitted(solution: Solution, zeros: Zeros, j: int, work: float) -> _Figures:
     """With the other outcomes widened. Where that fit is out of reach or does not exist, Σ is held at its estimate."""
-    wider = _widened(solution, zeros, j)
-    parameters, m = wider.problem.parameters, solution.restricted.structure.size
-    others = ((k, term) for k, terms in enumerate(zeros.suspects) if k != j for term in terms)
-    P = len(solution.stacked.order) + sum(term.width for k, term in others if zeros.lacking(k, term).any())
-    step, block = P**2 * (P + len(solution.stacked.Z)), parameters.block(solution.problem.encoding.kept[j])
-    held = _with_sigma(wider, solution.estimate.Sigma, np.arange(0))
-    for attempt, steps, how in ((wider, 10 + 3 * m, ""), (held, 3, " and Σ held")):
-        if steps * step <= work:
+    P = len(solution.stacked.order) + sum(zeros.widths) - zeros.widths[j]
+    for held, steps in ((False, 10 + 3 * solution.restricted.structure.size), (True, 3)):
+        if steps * P**2 * (P + len(solution.stacked.Z)) <= work:
+            wider, how = _widened(solution, zeros, j), "a refit with the others widened" + " and Σ held" * held
+            block = wider.problem.parameters.block(solution.problem.encoding.kept[j])
             with suppress(JointlmError):
-                estimates, errors, how = _again(attempt, solution.options, f"a refit with the others widened{how}")
+                attempt = _with_sigma(wider, solution.estimate.Sigma, np.arange(0)) if held else wider
+                estimates, errors, how = _again(attempt, solution.options, how)
                 return estimates[block], errors[block], how
     return _nothing("the wider model is too large, or cannot be fitted")
 

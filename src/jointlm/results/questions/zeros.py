@@ -52,6 +52,11 @@ class Zeros:
         """The columns of a term that outcome k leaves out."""
         return self._outside[k, self._spans[id(term)]] > 0
 
+    @cached_property
+    def widths(self) -> list[int]:
+        """For each outcome, the columns of the terms that it leaves out, wholly or in part."""
+        return [sum(t.width for t in terms if self.lacking(k, t).any()) for k, terms in enumerate(self.suspects)]
+
     def behind(self, j: int, lift: Array) -> list[str]:
         """For each of some coefficients of outcome j, given by their rows of `lift`: its zeros, weightiest first."""
         encoding, names, terms = self.solution.problem.encoding, self.solution.names, self.suspects[j]
