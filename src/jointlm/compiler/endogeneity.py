@@ -22,6 +22,13 @@ def own_columns(encoding: Encoding) -> list[Columns]:
     return [left if len(left) == 1 else left - reads(encoding, r.predictors) for left, r in lefts]
 
 
+def moved_by(encoding: Encoding, own: list[Columns], outcomes: set[int]) -> Columns:
+    """The columns that these outcomes' errors reach: their own, their fellow shares', and their descendants'."""
+    outcomes = outcomes.union(*(group.outcomes for group in encoding.shares if outcomes & {*group.outcomes}))
+    reached = _closure(_flows(encoding, own))[list(outcomes)].any(axis=0)
+    return set().union(*(own[j] for j in np.flatnonzero(reached)))
+
+
 def find_endogeneity(
     encoding: Encoding, own: list[Columns], restricted: Restricted, instrumented: bool
 ) -> SpecError | None:
@@ -40,7 +47,7 @@ def find_endogeneity(
         return None
     # Errors flow through all of a right side, instrumented or not, but do harm only in what is taken as exogenous.
     trusts = _edges(own, trusted)
-    feeds = _closure(trusts | _edges(own, [reads(encoding, response.predictors) for response in responses]))
+    feeds = _closure(trusts | _flows(encoding, own))
     covary, linked = _covariances(restricted)
     if not (bad := (feeds @ trusts) & (covary | linked)).any():
         return None
@@ -91,6 +98,12 @@ def _taken_as_exogenous(response: Response, instrumented: bool) -> set[int]:
     """An offset is not: it has no coefficient to bias."""
     side = response.instruments if instrumented and response.instruments else response.right
     return {v for term in side.terms for v in term}
+
+
+def _flows(encoding: Encoding, own: list[Columns]) -> Mask:
+    """k → j through j's right side, or through its left, as the errors of `a` reach `b` in `I(b - a) ~ x`."""
+    within = np.array([[bool(ours) and ours < theirs for theirs in own] for ours in own])
+    return within | _edges(own, [reads(encoding, response.predictors) for response in encoding.responses])  # type: ignore[no-any-return]
 
 
 def _edges(own: list[Columns], read: list[Columns]) -> Mask:

@@ -75,6 +75,16 @@ def strengths(X: Array, Z: Array, n: float) -> tuple[Array, int, float]:
     return gain / df_num / (np.where(inside, np.nan, full) ** 2 / df_denom), df_num, df_denom
 
 
+def weakest(A: Array, n: float) -> tuple[float, int, float]:
+    """The first-stage F of the weakest combination of columns, from the product A = Z'Q of orthonormal bases.
+
+    It is Cragg and Donald's statistic, on Sanderson and Windmeijer's df.
+    """
+    df_num, df_denom = A.shape[0] - A.shape[1] + 1, n - len(A)
+    explained = np.linalg.svd(A, compute_uv=False)[-1] ** 2
+    return explained / df_num / (max(1 - explained, 1e-16) / df_denom), df_num, df_denom
+
+
 def sargan(X: Array, y: Array, Z: Array, n: float) -> tuple[float, int]:
     """n R² of one outcome's two-stage residuals on its instruments, and the number of instruments to spare."""
     Q, T, kept = independent(Z.T @ X, lengths(X))

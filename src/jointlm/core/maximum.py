@@ -32,18 +32,17 @@ def maximise(system: System, structure: Structure, reml: bool, start: Array | No
         point, steps = likelihood.at(structure.nearest(np.eye(len(structure.origin)))), 0
     Phi, complete = point.step.Phi, system.patterns.balanced
     root = _root_of_inverse(point.hessian)
-    adjustment, moves, cov = None, None, Phi
+    adjustment, cov, moves = None, Phi, None if complete else -Phi @ (point.b @ root)
     if reml:
         adjustment = kenward_roger(point, root @ root.T)
         cov = Phi + 2 * adjustment.Lambda
-    elif complete:
+    elif moves is None:
         root = _root_of_inverse(point.expected)
     else:
-        moves = -Phi @ (point.b @ root)
         cov = Phi + moves @ moves.T
-    errors = Information(structure, point.L, root, moves)
-    step = point.step
-    return Estimate(system, step.shift, point.Sigma, step.E, Phi, cov, errors, steps, -point.deviance / 2, adjustment)
+    errors = Information(structure, point.L, root, None if reml else moves)
+    step, llf = point.step, -point.deviance / 2
+    return Estimate(system, step.shift, point.Sigma, step.E, Phi, cov, errors, steps, llf, adjustment, moves)
 
 
 @dataclass(frozen=True)

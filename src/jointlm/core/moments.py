@@ -19,6 +19,7 @@ Divisor = Literal["geomean", "n", "max", "theil"]
 SINGULAR = 1e-10  # the least eigenvalue that a correlation matrix needs to be inverted
 _TOLERANCE = 1e-10  # of a step, so that slow linear convergence still ends within 1e-8
 _MOST_STEPS = 20_000
+_MANY_COLUMNS = 5  # more than another outcome has; each such step costs the errors of Σ̂ a pattern
 
 
 def divisors(system: System, divisor: Divisor) -> Array:
@@ -76,7 +77,7 @@ def first_step(system: System, stage: FirstStage | None = None) -> Step:
 
 @dataclass(frozen=True)
 class _Moments:
-    patterns: Patterns
+    system: System
     origin: Array
     weights: Array  # (q, q): 1 / divisor where Σ is estimated, else 0
 
@@ -85,13 +86,25 @@ class _Moments:
         by = divisors(system, divisor)
         if (short := structure.live & (by < 1e-8)).any():
             raise Failure(Cause.FEW_JOINT_ROWS, np.argwhere(short)[0])
-        return cls(system.patterns, structure.origin, structure.live / np.where(structure.live, by, 1))
+        return cls(system, structure.origin, structure.live / np.where(structure.live, by, 1))
 
     def sigma(self, E: Array) -> Array:
         return self.origin + (E.T @ E) * self.weights
 
     def errors(self, Sigma: Array) -> "Wishart":
-        return Wishart(self.patterns, Sigma, self.weights)
+        return Wishart(_residual_rows(self.system), Sigma, self.weights)
+
+
+def _residual_rows(system: System) -> Patterns:
+    """A factor that only some outcomes have takes its rows from those alone, as it does when it is absorbed."""
+    patterns, widths = system.patterns, np.array(system.spans.widths)
+    if not patterns.complete or patterns.absorbed is not None or np.ptp(widths) < _MANY_COLUMNS:
+        return patterns
+    steps = np.unique(widths)
+    gaps = np.diff(steps)
+    cuts, counts = steps[:-1][gaps >= _MANY_COLUMNS], gaps[gaps >= _MANY_COLUMNS]
+    observed = widths <= np.append(cuts, steps[-1])[:, None]
+    return Patterns(observed, np.append(counts, patterns.counts[0] - counts.sum()), (0,) * len(observed))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from jointlm.core import instruments, scores
 from jointlm.core.linalg import lengths
 from jointlm.core.structural import inflation
 from jointlm.errors import listing
-from jointlm.results.distributions import f_tail, holm
+from jointlm.results.distributions import f_tail, holm, needs_correcting
 from jointlm.results.exclusions import exclusion_tests
 from jointlm.results.robust.clusters import Clusters
 from jointlm.results.solution import Solution
@@ -99,11 +99,19 @@ def _zeros(solution: Solution) -> Iterator[Check]:
 
 def _first_stages(solution: Solution) -> Iterator[Check]:
     assert solution.stage
-    Z, designs, n = solution.stage.Z, solution.stacked.stack.designs, solution.estimate.system.patterns.together
+    system = solution.estimate.system
+    Z, designs, n = solution.stage.Z, solution.stacked.stack.designs, system.patterns.together
     for j, design in enumerate(solution.stacked.designs):
         F, df_num, df_denom = instruments.strengths(designs.X[:, designs.blocks[j]], Z.X[:, Z.blocks[j]], n[j, j])
-        for column in np.flatnonzero(~np.isnan(F)):
+        endogenous = np.flatnonzero(~np.isnan(F))
+        for column in endogenous:
             yield Check(solution.names[j], (design.names[column],), float(F[column]), df_num, df_denom)
+        # Instruments can predict each column well and yet not tell them apart. Restrictions may, so those are spared.
+        A = solution.stage.A[Z.blocks[j], system.bases.blocks[j]]
+        alone = system.spans.widths[j] == A.shape[1] <= len(A) and (system.linked == system.linked[j]).sum() == 1
+        if len(endogenous) > 1 and alone:
+            about = f"a combination of {listing((design.names[column] for column in endogenous), 3)}"
+            yield Check(solution.names[j], (about,), *instruments.weakest(A, n[j, j]))
 
 
 def _sargan(solution: Solution) -> Iterator[Check]:
@@ -113,4 +121,8 @@ def _sargan(solution: Solution) -> Iterator[Check]:
         y, n = system.Y[:, j], system.patterns.together[j, j]
         statistic, df = instruments.sargan(system.bases.X[:, block], y, Z.X[:, Z.blocks[j]], n)
         if df > 0 and not system.exact[j] and lengths(y[:, None])[0] > 0:
-            yield Check(solution.names[j], (), statistic / df, df, np.inf)
+            inflated = n / max(n - Z.widths[j] + df, 1)  # R² is a share of the residual df, not of n
+            if needs_correcting(inflated, df):
+                yield Check(solution.names[j], ("on the residual df",), statistic / inflated / df, df, np.inf)
+            else:
+                yield Check(solution.names[j], (), statistic / df, df, np.inf)

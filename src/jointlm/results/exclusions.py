@@ -7,7 +7,7 @@ import numpy as np
 
 from jointlm.compiler.designs import Design, Term
 from jointlm.compiler.encoding import Encoding
-from jointlm.compiler.endogeneity import reads
+from jointlm.compiler.endogeneity import moved_by, reads
 from jointlm.core import scores
 from jointlm.core.linalg import Array, Index, independent, lengths
 from jointlm.core.scores import Added
@@ -20,7 +20,7 @@ _SUSPICIOUS = 2  # an F above which the terms are worth putting in order
 
 @dataclass(frozen=True)
 class Pool:
-    """The exogenous terms that some outcome of a block of Σ has."""
+    """The terms that some outcome of a block of Σ has, and that its errors do not move: a mediator may be one."""
 
     block: Index
     terms: dict[str, Term]  # by label; one coding of each
@@ -28,11 +28,15 @@ class Pool:
 
 
 def pools(solution: Solution) -> Iterator[Pool]:
-    encoding, endogenous = solution.problem.encoding, set().union(*solution.own_columns)
+    encoding, own = solution.problem.encoding, solution.own_columns
+    anyone = set().union(*own)
     for block in solution.restricted.structure.blocks:
         if len(block) > 1:
             distinct = {_key(term): term for j in block for term in trusted_terms(solution, j)}
-            terms = [term for term in distinct.values() if not reads(encoding, set(term.numbers)) & endogenous]
+            suspect = {key: reads(encoding, set(term.numbers)) & anyone for key, term in distinct.items()}
+            outcomes = {encoding.kept[j] for j in block}
+            moved = moved_by(encoding, own, outcomes) if any(suspect.values()) else set()
+            terms = [term for key, term in distinct.items() if not suspect[key] & moved]
             labels = {term_label(encoding, term): term for term in terms}
             yield Pool(block, labels, Design(tuple(terms)))
 

@@ -24,6 +24,7 @@ from jointlm.results.inference import Inference
 from jointlm.results.references import KenwardRogerF, Reference, Student
 from jointlm.results.robust.covariance import Robust, robust_covariance
 from jointlm.results.robust.hidden import NoSigmaErrors
+from jointlm.results.shortfalls import shortfalls
 from jointlm.results.solution import Solution, solve
 
 
@@ -76,6 +77,7 @@ def fit_problem(problem: Problem, restricted: Restricted, options: Options) -> R
         *_warnings(solution, inference),
         *(robust.warnings(solution) if robust else ()),
         *checks.warnings(bool(problem.observed.all())),
+        *shortfalls(solution),
     )
     return Result(
         options=options,

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jointlm.errors import FitError, SpecError
-from jointlm.results.distributions import f_tail
+from jointlm.results.distributions import f_tail, needs_correcting
 from jointlm.results.goodness import goodness
+from jointlm.results.questions.bartlett import optimism
 from jointlm.results.questions.nesting import Sample
 from jointlm.results.result import Result
 from jointlm.results.solution import solve
@@ -47,7 +48,7 @@ def _same_restricted_likelihood(samples: list[Sample]) -> bool:
 
 
 def _by_ml(sample: Sample) -> Result:
-    """Only its options and goodness are those of the refit: a likelihood needs no errors and no checks."""
+    """Only its options, goodness and solution are those of the refit: a likelihood needs no errors and no checks."""
     solution = sample.solution
     if solution.options.method == "ml":
         return sample.result
@@ -56,7 +57,7 @@ def _by_ml(sample: Sample) -> Result:
         refit = solve(solution.problem, solution.restricted, options)
     except FitError as error:
         raise FitError(f"{sample.name} must be refitted by ML to be compared, but {error.cause}") from None
-    return replace(sample.result, options=options, goodness=goodness(refit))
+    return replace(sample.result, options=options, goodness=goodness(refit), solution=refit)
 
 
 def _test(
@@ -71,5 +72,9 @@ def _test(
     statistic, df = 2 * (free.goodness.llf - restricted.goodness.llf), free.penalised - restricted.penalised
     if statistic < -1e-6 * (1 + abs(free.goodness.llf) * 1e-3):
         return *_NO_TEST, f"no test: {large.name} is at a lower maximum than {small.name}, which it contains"
-    statistic = max(statistic, 0)
-    return statistic, df, f_tail(statistic / df, df, np.inf), f"{small.name} suffices, within {large.name}"
+    statistic, hypothesis = max(statistic, 0), f"{small.name} suffices, within {large.name}"
+    more, less = (optimism(fit.with_rows("compare"), fit.options.method == "reml") for fit in (free, restricted))
+    if more > less and needs_correcting(factor := (more - less) / df, df):
+        hypothesis += f"; p is for the statistic over Bartlett's factor, {factor:.3g}"
+        return statistic, df, f_tail(statistic / factor / df, df, np.inf), hypothesis
+    return statistic, df, f_tail(statistic / df, df, np.inf), hypothesis
