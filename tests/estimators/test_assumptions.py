@@ -1,7 +1,5 @@
 """Models on which a textbook formula's assumption fails: each gets the right number, a warning or a refusal."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,20 +32,29 @@ def f_test(y, own, added):
     return (small - large) / m / (large / left), m, left
 
 
-def test_reml_says_by_how_much_dropout_shortens_its_errors():
+@pytest.mark.parametrize("method", ["reml", "ml"])
+def test_errors_allow_for_dropout_that_depends_on_an_outcome(method, tmp_path):
     rows = noise(2000)
     gone = rows.assign(b=rows.b.where(rows.a < 0))
-    with pytest.warns(ModelWarning, match=r'b\[Intercept\].*method="ml"') as caught:
-        fit = jointlm.fit("cbind(a, b) ~ 1", gone)
+    fit = jointlm.fit("cbind(a, b) ~ 1", gone, method=method)
     # Little and Rubin (2002), section 7.2.2: the variance of the regression estimate of a mean.
     seen = gone.dropna()
     slope, left = np.polyfit(seen.a, seen.b, 1)[0], residuals(seen.b, seen.a).var()
     variance = left / len(seen) * (1 + (seen.a.mean() - rows.a.mean()) ** 2 / seen.a.var())
     error = np.sqrt(variance + slope**2 * rows.a.var() / len(rows))
-    said = int(re.search(r"(\d+)%", str(caught[0].message))[1])
-    assert abs(said - 100 * (1 - fit.bse["b", "Intercept"] / error)) < 1
-    assert_allclose(jointlm.fit("cbind(a, b) ~ 1", gone, method="ml").bse["b", "Intercept"], error, rtol=1e-3)
-    jointlm.fit("cbind(a, b) ~ 1", rows.assign(b=rows.b.where(rows.c < 0)))  # gaps that ignore the outcomes
+    assert_allclose(fit.bse["b", "Intercept"], error, rtol=1e-3)
+    assert "observed information" in " ".join(str(fit.summary()).split())
+    fit.save(tmp_path / "fit.json")
+    mixed = "b[Intercept] + cov(a, b)"
+    assert_allclose(jointlm.load(tmp_path / "fit.json").estimate(mixed), fit.estimate(mixed), rtol=1e-10)
+
+
+def test_gaps_that_ignore_the_outcomes_leave_kenward_and_rogers_errors():
+    rows = noise(2000)
+    assert (
+        "observed information"
+        not in jointlm.fit("cbind(a, b) ~ 1", rows.assign(b=rows.b.where(rows.c < 0)))._result.errors
+    )
 
 
 def test_a_mediator_that_one_outcome_leaves_out_is_checked():

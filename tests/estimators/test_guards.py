@@ -80,14 +80,12 @@ def with_dropout(rows):
 
 @pytest.mark.parametrize("method", ["reml", "ml"])
 def test_dropout_raises_no_false_alarm(method):
-    warnings.filterwarnings("ignore", "which values are missing")  # a true alarm, about REML's errors
     samples = [with_dropout(study(seed, n=600)) for seed in range(20)]
     assert sum(warns(HEADLINE, rows, method=method, missing="drop") for rows in samples) >= 15  # the trap is real
     assert sum(warns(HEADLINE, rows, method=method) for rows in samples) <= 2
 
 
 def test_a_false_exclusion_warns_under_dropout_and_does_not_offer_least_squares():
-    warnings.filterwarnings("ignore", "which values are missing")
     with pytest.warns(ModelWarning, match=says("mood leaves out trt")) as caught:
         jointlm.fit(HEADLINE, with_dropout(study(n=600, leak=1)))
     assert 'method="ols"' not in str(caught[0].message)

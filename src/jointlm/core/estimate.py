@@ -32,7 +32,6 @@ class Estimate:
     iterations: int = 0
     llf: float | None = None  # if the likelihood was maximised
     kenward_roger: "KenwardRoger | None" = None
-    moves: Array | None = None  # with incomplete rows, a root of Φ b w b'Φ: what the error of Σ̂ does to the shift
 
     @property
     def beta(self) -> Array:

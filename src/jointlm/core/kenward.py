@@ -3,19 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from jointlm.core.likelihood import Point
 from jointlm.core.linalg import Array
+from jointlm.core.patterns import Columns
 from jointlm.core.slopes import Forms
 from jointlm.core.structure import Structure
 
 _KNOWN = 1e-14  # a variance whose own relative variance is below this is known, and has normal quantiles
+_CHANCE = 0.01  # that gaps which ignore the outcomes are taken to follow them
+_EXCESS = 0.25  # of a variance, which leaves the error 10% short. Less is not worth parting from mmrm for
 
 
 @dataclass(frozen=True)
 class KenwardRoger:
     Phi: Array
-    Lambda: Array  # the variance that estimating Σ adds to the shift; the adjusted covariance is Φ + 2Λ
     w: Array  # Cov(θ̂)
     slopes: Forms
     structure: Structure
@@ -26,14 +29,28 @@ class KenwardRoger:
         return np.einsum("ir,ir->i", gradients @ self.w, gradients)  # type: ignore[no-any-return]
 
 
-def kenward_roger(point: Point, w: Array) -> KenwardRoger:
-    """Λ = Φ [sum_rs w_rs (Q_rs − P_r Φ P_s)] Φ, with Q_rs = D'V⁻¹V_rV⁻¹V_sV⁻¹D."""
+def added_variance(point: Point, w: Array) -> Array:
+    """By estimating Σ: Λ = Φ [sum_rs w_rs (Q_rs − P_r Φ P_s)] Φ, with Q_rs = D'V⁻¹V_rV⁻¹V_sV⁻¹D."""
     likelihood, Phi = point.likelihood, point.step.Phi
     Q = likelihood.system.bases.weighted(
         point.LW.swapaxes(1, 2) @ likelihood.structure.enclose(w, point.LWL) @ point.LW
     )
     Lambda = Phi @ (Q - point.slopes.products(w)) @ Phi
-    return KenwardRoger(Phi, (Lambda + Lambda.T) / 2, w, point.slopes, likelihood.structure, point.L)
+    return (Lambda + Lambda.T) / 2
+
+
+def gaps_follow_outcomes(Phi: Array, Lambda: Array, moves: Array, bases: Columns) -> bool:
+    """Whether Φ b w b'Φ = moves moves' exceeds Λ, in some outcome's block, by more than chance and enough to matter.
+
+    Λ is the mean of that term only if gaps ignore the outcomes. If not, the term does not vanish as n grows; see
+    docs/methods.md. Traces in orthonormal bases do not depend on units, codings or the order of terms.
+    """
+    own = bases.own
+    seen, expected = (moves**2).sum(axis=1) @ own, Lambda.diagonal() @ own
+    matters = (seen - expected) * bases.widths > _EXCESS * Phi.diagonal() @ own
+    squares = (own.T @ Lambda**2 @ own).diagonal()
+    df = np.maximum(np.divide(expected**2, squares, out=np.ones(len(squares)), where=squares > 0), 1)
+    return bool((matters & (seen * df > special.chdtri(df, _CHANCE / len(df)) * expected)).any())
 
 
 def single_df(variance: Array, its_variance: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from jointlm.core.estimate import Estimate
 from jointlm.core.existence import spike
 from jointlm.core.failure import Cause, Failure
-from jointlm.core.kenward import kenward_roger
+from jointlm.core.kenward import KenwardRoger, added_variance, gaps_follow_outcomes
 from jointlm.core.likelihood import Likelihood, Point
 from jointlm.core.linalg import Array, inverse_root
 from jointlm.core.search import Lost, climb, distance
@@ -34,15 +34,19 @@ def maximise(system: System, structure: Structure, reml: bool, start: Array | No
     root = _root_of_inverse(point.hessian)
     adjustment, cov, moves = None, Phi, None if complete else -Phi @ (point.b @ root)
     if reml:
-        adjustment = kenward_roger(point, root @ root.T)
-        cov = Phi + 2 * adjustment.Lambda
+        adjustment = KenwardRoger(Phi, root @ root.T, point.slopes, structure, point.L)
+        Lambda = added_variance(point, adjustment.w)
+        if moves is not None and gaps_follow_outcomes(Phi, Lambda, moves, system.bases):
+            cov = Phi + Lambda + moves @ moves.T
+        else:
+            cov, moves = Phi + 2 * Lambda, None
     elif moves is None:
         root = _root_of_inverse(point.expected)
     else:
         cov = Phi + moves @ moves.T
-    errors = Information(structure, point.L, root, None if reml else moves)
+    errors = Information(structure, point.L, root, moves)
     step, llf = point.step, -point.deviance / 2
-    return Estimate(system, step.shift, point.Sigma, step.E, Phi, cov, errors, steps, llf, adjustment, moves)
+    return Estimate(system, step.shift, point.Sigma, step.E, Phi, cov, errors, steps, llf, adjustment)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from jointlm.core.coefficients import Coefficients
 from jointlm.core.estimate import SigmaErrors
 from jointlm.core.existence import spike
 from jointlm.core.linalg import Array
+from jointlm.core.maximum import Information
 from jointlm.core.moments import SINGULAR, least_squares
 from jointlm.core.structural import Structural
 from jointlm.errors import DataError, listing
@@ -133,7 +134,10 @@ def _model_errors(solution: Solution) -> str:
     if not solution.restricted.structure.size:
         return "Model-based standard errors from the given Σ, with normal quantiles."
     if method == "reml":
-        return "Model-based standard errors and df by Kenward and Roger's method."
+        errors = solution.estimate.sigma_errors
+        dropout = " The gaps depend on the outcomes, so the errors use the observed information, and exceed mmrm's."
+        observed = isinstance(errors, Information) and errors.moves is not None
+        return "Model-based standard errors and df by Kenward and Roger's method." + dropout * observed
     if method == "ml":
         information = "expected" if solution.estimate.system.patterns.balanced else "observed"
         return f"Model-based standard errors from the {information} information, with normal quantiles."

@@ -3,49 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import special
 
 from jointlm.core.moments import divisors
 from jointlm.errors import listing
-from jointlm.results.checks import ALARM
 from jointlm.results.solution import Solution
 
-_SHORT = 0.08  # of a standard error, at which a 95% interval covers under 93%
 _MANY = 10  # columns of one outcome, below which the divisors differ only in samples too small to tell
 
 
 def shortfalls(solution: Solution) -> Iterator[str]:
-    if solution.options.vcov == "model":
-        yield from _dropout(solution)
     if not solution.options.likelihood and solution.options.divisor == "geomean":
         yield from _shrunken(solution)
     if solution.restricted.beta is not None and not solution.stage:
         yield from _pooled_lags(solution)
-
-
-def _dropout(solution: Solution) -> Iterator[str]:
-    """Kenward and Roger's Λ is the mean of Φ b w b'Φ if gaps ignore the outcomes. If not, it is too small at any n.
-
-    Each coefficient is tried, and each coordinate of the bases, among which is an outcome's overall mean.
-    """
-    estimate, system = solution.estimate, solution.estimate.system
-    if estimate.moves is None or not estimate.kenward_roger:
-        return
-    P = len(estimate.cov)
-    L = np.vstack([np.eye(P), system.lift])
-    seen = np.square(L @ estimate.moves).sum(axis=1)
-    expected, used = (np.einsum("ij,ij->i", L @ V, L) for V in (estimate.kenward_roger.Lambda, estimate.cov))
-    # Such gaps would make `seen` a mix of χ² with mean `expected`, whose tail is at most that of one.
-    beyond = (seen > special.chdtri(1, ALARM / max(P, 1)) * expected) & (used > 0)
-    short = np.zeros(len(L))
-    short[beyond] = 1 - np.sqrt(used[beyond] / (used + seen - expected)[beyond])
-    if (at := short > _SHORT).any():
-        names = map(solution.problem.parameters.name, solution.stacked.order[at[P:]].tolist())
-        yield (
-            "which values are missing depends on the outcomes. The estimates allow for that, but Kenward and Roger's "
-            f"standard errors do not: those of {listing(['some adjusted means or contrasts', *names], 4)} are up to "
-            f'{short.max():.0%} too small. Use method="ml" or vcov="bootstrap".'
-        )
 
 
 def _pooled_lags(solution: Solution) -> Iterator[str]:

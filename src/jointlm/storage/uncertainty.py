@@ -56,8 +56,7 @@ def read_coefficients(stored: Field, count: int, structure: Structure, errors: S
         values = np.linalg.eigvalsh(Phi)
         definite = values.min(initial=0) >= -1e-6 * values.max(initial=0) and Phi.any() == cov[:size, :size].any()
         part["Phi"].require(definite, "a covariance matrix")
-        Lambda = (cov[:size, :size] - Phi) / 2
-        adjustment = KenwardRoger(Phi, Lambda, w, _read_slopes(part, structure, Phi), structure, errors.L)
+        adjustment = KenwardRoger(Phi, w, _read_slopes(part, structure, Phi), structure, errors.L)
     effects = _read_effects(stored["absorbed"], lift.shape, adjustment) if stored["absorbed"] else None
     beta, aliased = stored["estimates"].numbers(count), stored["aliased"].mask(count)
     null = stored["null_space"].array(count, None)
