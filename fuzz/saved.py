@@ -98,6 +98,9 @@ def run(count, seed=0, asked=0.1):
 
 
 if __name__ == "__main__":
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))  # so that a huge allocation is a fault, and not a kill
     tally, faults = run(*map(int, sys.argv[1:]))
     print(*sorted(tally.items()), *map(ascii, faults[:20]), f"{len(faults)} faults", sep="\n")
     sys.exit(bool(faults))

@@ -13,6 +13,7 @@ from saved_cases import CASES, ENV, UNSAVED, answers, fitted, rows
 
 import jointlm
 from jointlm import DataError, SpecError
+from jointlm.storage.saved import sealed
 
 STORED = Path(__file__).parent / "format1"
 NEW = rows(24)
@@ -158,6 +159,24 @@ def test_a_changed_file_is_refused(damage, message, path):
     path.write_text(damage((STORED / "reml.fit.json").read_text(encoding="utf-8")), encoding="utf-8")
     with pytest.raises(DataError, match=message):
         jointlm.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "key", "damage"),
+    [
+        ("by", "columns", "year", lambda _: ["text", []]),
+        ("frozen", "facts", "recurrence", lambda fact: [*fact[:3], fact[3][1:]]),
+        ("frozen", "facts", "function", lambda fact: [[["number", 10**9]], True]),
+    ],
+)
+def test_damage_under_a_fresh_checksum_is_refused_on_loading(name, part, key, damage, path):
+    document = json.loads((STORED / f"{name}.fit.json").read_text(encoding="utf-8"))
+    state = document["model"]["variables"][0][part]
+    key = next(found for found in state if found.startswith(key))
+    state[key] = damage(state[key])
+    path.write_text(json.dumps(sealed(document)), encoding="utf-8")
+    with pytest.raises(jointlm.JointlmError):
+        jointlm.load(path, env=ENV)
 
 
 def test_another_layout_is_no_damage(path):

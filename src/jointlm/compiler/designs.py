@@ -11,7 +11,8 @@ import numpy as np
 
 from jointlm.compiler.encoding import Encoding, Side, Variable
 from jointlm.compiler.formula import Categorical, Coding, Contrast, coding
-from jointlm.compiler.raw import MOST_COLUMNS, RawColumns
+from jointlm.compiler.formula.kinds import MOST_COLUMNS
+from jointlm.compiler.raw import RawColumns
 from jointlm.core.linalg import Array, Index, Mask
 from jointlm.errors import DataError, listing
 from jointlm.language import text

@@ -13,11 +13,11 @@ import numpy as np
 
 from jointlm.compiler.encoding import Encoding
 from jointlm.compiler.formula import Categorical, Kind
+from jointlm.compiler.formula.kinds import MOST_COLUMNS
 from jointlm.compiler.rows import Rows, Values
 from jointlm.core.linalg import Array, Index
 from jointlm.errors import SpecError
 
-MOST_COLUMNS = 4_000
 _LARGE = 12  # levels from which means are cheaper than dummies
 
 

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, hstack
 
 from jointlm.compiler.forms import Form
 from jointlm.compiler.quantities import Quantity
+from jointlm.core.coefficients import Contrast
 from jointlm.core.kenward import hotelling
 from jointlm.core.linalg import Array, Index, independent, inverse_root, invert_triangle, lengths, qr
 from jointlm.errors import FitError, SpecError, listing
@@ -57,7 +58,7 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
             contrast, gap = contrast.mixed(mix), mix @ gap
         if np.isnan(V := inference.covariance(reduced, contrast)).any():
             raise FitError(f"{listing(labels, 3)} cannot be tested: this vcov gives it no error; the summary says why.")
-        root = inverse_root(V, 1e-12)
+        root, (scale, df) = inverse_root(V, 1e-12), _reference(inference, linear, reduced, contrast)
     except np.linalg.LinAlgError:
         raise FitError(
             f"{listing(labels, 3)} cannot be tested: the covariance of these {m} quantities is singular. "
@@ -65,12 +66,6 @@ def wald_test(inference: Inference, linear: Linear, labels: Sequence[str]) -> Te
         ) from None
     with np.errstate(over="ignore"):  # then p is 0
         wald = float(np.sum((root @ gap) ** 2))
-    if reduced.S is None:
-        nu = float(inference.least_nu(linear).min())
-        scale, df = inference.reference.joint(contrast, nu, min(m, _combinations(inference, linear)))
-    else:
-        nu = float(inference.df(reduced, contrast).min())
-        scale, df = hotelling(nu, 1 if _conservative(inference, reduced) else m)
     if not df > 0:
         raise FitError(f"too few rows or clusters to test {m} equations at once: no degrees of freedom are left.")
     return Test(tuple(labels), scale * wald / m, m, df, f_tail(scale * wald / m, m, df), wald)
@@ -98,6 +93,15 @@ def matrix_equations(inference: Inference, L: Array, c: Array) -> list[Quantity]
     gaps = inference.of_matrix(L, c).value.tolist()
     slopes = (dict(zip(np.flatnonzero(row).tolist(), row[row != 0].tolist(), strict=True)) for row in L)
     return [Quantity(Form(gaps[i], own), f"row {i + 1} of L") for i, own in enumerate(slopes)]
+
+
+def _reference(inference: Inference, written: Linear, reduced: Linear, contrast: Contrast) -> tuple[float, float]:
+    """The scale of W / m, and the denominator df of its F."""
+    if reduced.S is None:
+        nu = float(inference.least_nu(written).min())
+        return inference.reference.joint(contrast, nu, min(len(reduced), _combinations(inference, written)))
+    nu = float(inference.df(reduced, contrast).min())
+    return hotelling(nu, 1 if _conservative(inference, reduced) else len(reduced))
 
 
 def _unit(gap: Form) -> Form:

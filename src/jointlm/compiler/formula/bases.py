@@ -119,7 +119,7 @@ def poly(site: Site, x: Step, degree: Step | None = None, raw: Step | None = Non
         cause = f"{text(site.expr)} needs at least {width + 1} distinct values of {text(x.expr)}, and no infinite one."
         raise DataError(cause, site.expr.span)
     origin, rows, alpha, beta = found
-    state = float(origin), float(rows), tuple(map(float, alpha)), tuple(map(float, beta))
+    state = float(origin), float(rows), *(tuple(float(own[k]) for k in range(width)) for own in (alpha, beta))
     return site.step("number", _orthonormal, x, state=state, width=width)
 
 

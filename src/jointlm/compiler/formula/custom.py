@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jointlm.compiler.formula.calls import Site
+from jointlm.compiler.formula.kinds import MOST_COLUMNS
 from jointlm.compiler.formula.looks import Look
 from jointlm.compiler.formula.scope import Scope
 from jointlm.compiler.formula.steps import Step
@@ -120,6 +121,8 @@ def plan_custom(site: Site, scope: Scope, name: str, keywords: Sequence[str | No
         return Step(site.expr, type_of(kind), conform(value, name, type_of(kind)), width=width)
     shapes, rowwise = site.look(call, *inputs)
     kind, width = shapes[0] if shapes else ("number", 0)
+    if not 0 <= width <= MOST_COLUMNS:
+        raise SpecError(f"{name}() from env returns {width:,} columns; the limit is {MOST_COLUMNS:,}.", site.expr.span)
     if rowwise and len(shapes) <= 1:
         state = type_of(kind), int(width)
         return Step(site.expr, state[0], run=call.on_rows, inputs=tuple(inputs), state=state, width=state[1])

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+MOST_COLUMNS = 4_000  # of all terms together, and so of any one
+
 ContrastKind = Literal["treatment", "sum", "helmert", "poly", "SAS"]
 
 

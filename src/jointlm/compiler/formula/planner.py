@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from jointlm.compiler.formula import elementwise
-from jointlm.compiler.formula.calls import Site, per_row
+from jointlm.compiler.formula.calls import Site, numeric, per_row
 from jointlm.compiler.formula.custom import plan_custom
 from jointlm.compiler.formula.factors import Scheme, as_factor
 from jointlm.compiler.formula.functions import PLANS, TAKE_CONSTANTS, arguments, contrast_arguments
@@ -31,7 +31,7 @@ class Planner:
 
     def __init__(self, scope: Scope, facts: Facts, unit: str | None) -> None:
         self.scope, self.facts = scope, facts
-        self._unit = None if unit is None else scope.resolve(Name(unit))
+        self._unit = None if unit is None else numeric(scope.resolve(Name(unit)))
         self._planned: dict[Expr, Step] = {}
 
     def variable(self, expr: Expr) -> Step:
