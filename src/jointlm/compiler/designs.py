@@ -1,7 +1,7 @@
 """An outcome's design, as a map from the raw columns: its own levels, its own contrasts, and the columns' names."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import product
 from math import prod
@@ -61,6 +61,10 @@ class Term:
     def width(self) -> int:
         return len(self.picks) if self.mix is None else self.mix.shape[1]
 
+    @cached_property
+    def names(self) -> list[str]:
+        return list(map(":".join, self.pieces()))
+
     def only(self, columns: Mask) -> "Term":
         """Some of its columns, as numbers; their names are lost."""
         if self.mix is not None:
@@ -88,7 +92,7 @@ class Design:
 
     @cached_property
     def names(self) -> list[str]:
-        return [name for term in self.terms for name in map(":".join, term.pieces())]
+        return [name for term in self.terms for name in term.names]
 
     @cached_property
     def spans(self) -> list[range]:
@@ -136,21 +140,35 @@ class Design:
 INTERCEPT = Term((), (), (), [0], None, ())
 
 
-def build_design(encoding: Encoding, raw: RawColumns, j: int, side: Side, used: Mapping[int, Mask]) -> Design:
-    """One side of outcome j, with the levels that are `used` on its rows."""
-    terms = [INTERCEPT] if side.intercept else []
-    for numbers, contrasts in zip(side.terms, side.contrasts, strict=True):
-        variables = tuple(encoding.variables[v] for v in numbers)
-        source = raw.terms[tuple(sorted(numbers))]
+@dataclass(frozen=True)
+class Designer:
+    """Outcomes that code a term alike share it, and so its names: a large factor has tens of thousands."""
+
+    encoding: Encoding
+    raw: RawColumns
+    _terms: dict[object, Term] = field(default_factory=dict)
+
+    def __call__(self, j: int, side: Side, used: Mapping[int, Mask]) -> Design:
+        """One side of outcome j, with the levels that are `used` on its rows."""
+        terms = [INTERCEPT] if side.intercept else []
+        for numbers, contrasts in zip(side.terms, side.contrasts, strict=True):
+            key = numbers, contrasts, *(used[v][j].tobytes() for v in numbers if v in used)
+            if key not in self._terms:
+                self._terms[key] = self._term(j, numbers, contrasts, used)
+            terms.append(self._terms[key])
+        return Design(tuple(terms))
+
+    def _term(self, j: int, numbers: tuple[int, ...], contrasts: tuple[bool, ...], used: Mapping[int, Mask]) -> Term:
+        variables = tuple(self.encoding.variables[v] for v in numbers)
+        source = self.raw.terms[tuple(sorted(numbers))]
         if len(numbers) == 1 and not isinstance(variables[0].kind, Categorical):
             picks = list(range(source.start, source.start + source.shape[0]))
-            terms.append(Term(numbers, variables, (None,), picks, None, source.shape))
-            continue
+            return Term(numbers, variables, (None,), picks, None, source.shape)
         picked, factors, mixes, shape = np.array([source.start]), [], [], []
         for v, variable, reduced in zip(numbers, variables, contrasts, strict=True):
             axis = source.variables.index(v)
             factor, columns, mix = (
-                _code(variable, variable.kind, used[v][j], reduced, encoding.names[j])
+                _code(variable, variable.kind, used[v][j], reduced, self.encoding.names[j])
                 if isinstance(variable.kind, Categorical)
                 else (None, np.arange(source.shape[axis]), None)
             )
@@ -162,8 +180,7 @@ def build_design(encoding: Encoding, raw: RawColumns, j: int, side: Side, used: 
         if any(mix is not None for mix, _ in mixes):
             matrices: list[Any] = [np.eye(size) if mix is None else mix for mix, size in reversed(mixes)]
             matrix = reduce(np.kron, matrices)
-        terms.append(Term(numbers, variables, tuple(factors), picked.tolist(), matrix, tuple(shape)))
-    return Design(tuple(terms))
+        return Term(numbers, variables, tuple(factors), picked.tolist(), matrix, tuple(shape))
 
 
 def _code(

@@ -11,7 +11,7 @@ import numpy as np
 from jointlm.compiler import tally
 from jointlm.compiler.adding_up import check_columns
 from jointlm.compiler.averages import average
-from jointlm.compiler.designs import Design, build_design
+from jointlm.compiler.designs import Design, Designer
 from jointlm.compiler.encoding import Encoding, Side
 from jointlm.compiler.forms import HUGE
 from jointlm.compiler.observed import Rule
@@ -97,9 +97,10 @@ def pose(study: Study, rule: Rule) -> Problem:
     encoding, summary = study.encoding, study.table.reduce(Summariser(rule, study.raw), tally.merge)
     _check_rows(rule, summary)
     _check_sizes(study, summary)
+    designer = Designer(encoding, study.raw)
 
     def designs(sides: Sequence[Side]) -> tuple[Design, ...]:
-        return tuple(build_design(encoding, study.raw, j, side, summary.used) for j, side in enumerate(sides))
+        return tuple(designer(j, side, summary.used) for j, side in enumerate(sides))
 
     parameters = Parameters(encoding, designs([response.right for response in encoding.responses]))
     instruments = designs([r.instruments or r.right for r in encoding.responses]) if rule.instrumented else None

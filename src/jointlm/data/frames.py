@@ -23,15 +23,15 @@ class PandasFrame(InMemory):
     write through `.array` or to a NumPy array that the frame wraps. So each pass checks them against the first."""
 
     def __init__(self, frame: pd.DataFrame, file: str | None = None) -> None:
-        self._labels = frame.columns.tolist()
-        super().__init__(self._labels)
+        self._labels = frame.columns
+        super().__init__(self._labels.tolist())
         self._shared = _COPIES_ON_WRITE and frame.size > COPIED_CELLS
         self._frame, self.size, self._file = frame.copy(deep=not self._shared), len(frame), file
+        self._frame.columns = pd.RangeIndex(len(self._labels))  # pandas finds a number much faster than a name
         self._checksums: dict[str, int] = {}
 
     def _arrays(self, positions: Sequence[int]) -> Sequence[Any]:
-        frame, labels = self._frame, self._labels  # a name is found three times as fast as a position
-        return [series_array(frame[labels[i]] if type(labels[i]) is str else frame.iloc[:, i]) for i in positions]
+        return [series_array(self._frame[position]) for position in positions]
 
     def _unchanged(self, request: Request) -> Chunk:
         whole = self._whole(request)
@@ -59,7 +59,7 @@ class PandasFrame(InMemory):
         return f"row {label!r}" if self._frame.index.is_unique else f"row {label!r} (position {position})"
 
     def frame(self) -> pd.DataFrame:
-        return self._frame.copy(deep=not self._shared)
+        return self._frame.copy(deep=not self._shared).set_axis(self._labels, axis=1)
 
 
 def _checksum(numbers: NDArray[np.float64]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jointlm.compiler.designs import Design, build_design
+from jointlm.compiler.designs import Design, Designer
 from jointlm.compiler.encoding import Encoding, encode, expand_outcomes
 from jointlm.compiler.formula import Categorical, Variables
 from jointlm.compiler.parameters import Parameters
@@ -49,13 +49,13 @@ def read_model(model: Field, spec: Spec, env: Mapping[str, object]) -> tuple[Par
     needed = {expr for equation in expanded for expr in equation.expressions()}
     model["variables"].require(all(needed <= scope.kinds.keys() for scope in scopes), "those of the spec")
     encoding = encode(spec, expanded, dot, scopes, levels)
-    raw, designs = RawColumns.of(encoding), []
+    designer, designs = Designer(encoding, RawColumns.of(encoding)), []
     for j, (response, stored) in enumerate(zip(encoding.responses, outcomes, strict=True)):
-        designs.append(build_design(encoding, raw, j, response.right, _used_levels(encoding, j, stored)))
+        designs.append(designer(j, response.right, _used_levels(encoding, j, stored)))
         # Whatever a later release makes of the spec, no number may end up under another name.
         same = stored["name"].text() == response.name and [*stored["columns"].texts()] == designs[j].names
         stored.require(same, "an outcome with the name and the columns that the spec gives")
-    return Parameters(encoding, tuple(designs)), raw
+    return Parameters(encoding, tuple(designs)), designer.raw
 
 
 def _frozen(encoding: Encoding, scope: Variables) -> Document:
