@@ -72,7 +72,7 @@ class Term:
         return replace(self, picks=np.array(self.picks)[columns].tolist())
 
     def pieces(self, r: bool = False) -> list[tuple[str, ...]]:
-        """For each column, what each variable adds to its name: formulaic's name, or R's."""
+        """For each column, what each variable adds to its name: the name shown, or R's."""
         if not self.variables:
             return [("(Intercept)" if r else "Intercept",)]
         names = []
