@@ -166,6 +166,7 @@ def test_a_changed_file_is_refused(damage, message, path):
     [
         ("by", "columns", "year", lambda _: ["text", []]),
         ("frozen", "facts", "recurrence", lambda fact: [*fact[:3], fact[3][1:]]),
+        ("frozen", "facts", "quantiles", lambda fact: [[[None]], 0]),
         ("frozen", "facts", "function", lambda fact: [[["number", 10**9]], True]),
     ],
 )

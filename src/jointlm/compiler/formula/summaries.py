@@ -89,7 +89,7 @@ def quantiles(site: Site, x: Step, look: Quantiles, skip_missing: bool = True) -
         raise no_values(site, x)
     if absent and not skip_missing:
         raise _has_missing(site, x)
-    return np.array(found, dtype=np.float64)
+    return np.array([float(found[k]) for k in range(len(look.probabilities))])
 
 
 def no_values(site: Site, x: Step) -> DataError:
