@@ -129,12 +129,13 @@ def _by_level(
     chosen_parts = {name: rows for name, rows in parts.items() if chosen.keep[rows].any()}
     check_count(len(chosen_parts) * len(expanded))
     scopes: dict[str, Variables] = {}
+    expressions = _expressions(expanded)
     columns = {key: as_column(env[key], key, f"env[{key!r}]") for key in vectors}
     for name, rows in chosen_parts.items():
         part = panel.part(rows)
         source = from_columns(part.columns, where=panel.where(rows))
         own = {key: to_pandas(take(column, rows)) for key, column in columns.items()}
-        scope = freeze(_expressions(expanded), source, {**env, **own}, unit=panel.along)
+        scope = freeze(expressions, source, {**env, **own}, unit=panel.along)
         values = scope.evaluate(part)
         for equation in expanded:
             gaps = find_gaps([values[expr] for expr in equation.expressions()])[0]

@@ -122,7 +122,7 @@ def _sargan(solution: Solution) -> Iterator[Check]:
         statistic, df = instruments.sargan(system.bases.X[:, block], y, Z.X[:, Z.blocks[j]], n)
         if df > 0 and not system.exact[j] and lengths(y[:, None])[0] > 0:
             inflated = n / max(n - Z.widths[j] + df, 1)  # R² is a share of the residual df, not of n
+            about: tuple[str, ...] = ()
             if needs_correcting(inflated, df):
-                yield Check(solution.names[j], ("on the residual df",), statistic / inflated / df, df, np.inf)
-            else:
-                yield Check(solution.names[j], (), statistic / df, df, np.inf)
+                statistic, about = statistic / inflated, ("on the residual df",)
+            yield Check(solution.names[j], about, statistic / df, df, np.inf)

@@ -74,7 +74,8 @@ def _test(
         return *_NO_TEST, f"no test: {large.name} is at a lower maximum than {small.name}, which it contains"
     statistic, hypothesis = max(statistic, 0), f"{small.name} suffices, within {large.name}"
     more, less = (optimism(fit.with_rows("compare"), fit.options.method == "reml") for fit in (free, restricted))
-    if more > less and needs_correcting(factor := (more - less) / df, df):
+    factor = 1.0
+    if more > less and needs_correcting((more - less) / df, df):
+        factor = (more - less) / df
         hypothesis += f"; p is for the statistic over Bartlett's factor, {factor:.3g}"
-        return statistic, df, f_tail(statistic / factor / df, df, np.inf), hypothesis
-    return statistic, df, f_tail(statistic / df, df, np.inf), hypothesis
+    return statistic, df, f_tail(statistic / factor / df, df, np.inf), hypothesis
